@@ -49,9 +49,9 @@ def build_requests(body: ChatCompletionRequest, defaults: Settings) -> list[Gene
         response_schema=_get_response_schema(body.response_format),
         truncate_history=False,
     )
-    if body.seed is None:
+    if settings.seed is None:
         return [request] * body.n
-    seeds = [derive_sample_seed(body.seed, index) for index in range(body.n)]
+    seeds = [derive_sample_seed(settings.seed, index) for index in range(body.n)]
     return [replace(request, sampling=replace(request.sampling, seed=seed)) for seed in seeds]
 
 
@@ -100,17 +100,14 @@ def _apply_parameters(body: ChatCompletionRequest, defaults: Settings) -> Settin
         budgets.append(0)
     max_tokens = body.max_completion_tokens or body.max_tokens or defaults.max_tokens
     values: dict[str, Any] = {
-        "temp": body.temperature,
-        "top_p": body.top_p,
-        "top_k": body.top_k and max(0, body.top_k),
-        "min_p": body.min_p,
+        **body.sampling,
         "max_tokens": min(max_tokens, _MAX_TOKEN_LIMIT),
         "think_budget": min((budget for budget in budgets if budget is not None), default=None),
         "reasoning_effort": None if effort == "none" else effort or None,
         "stop": tuple(filter(None, [body.stop] if isinstance(body.stop, str) else body.stop)),
     }
     explicit_values = {key: value for key, value in values.items() if value is not None}
-    return replace(defaults, seed=None, **explicit_values)
+    return replace(defaults, **{"seed": None} | explicit_values)
 
 
 def _convert_tools(body: ChatCompletionRequest) -> list[ToolSpec]:

@@ -7,13 +7,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from mlxchat.api.errors import create_request_error, create_unsupported_error
+from mlxchat.core.config import SAMPLING_FIELDS, validate_setting
 
 MAX_CHOICES = 16
 MAX_STOP_STRINGS = 16
 
 _TokenLimit = Annotated[int, Meta(ge=1)]
 _Budget = Annotated[int, Meta(ge=0)]
-_Probability = Annotated[float, Meta(ge=0, le=1)]
 _StopString = Annotated[str, Meta(max_length=1000)]
 
 # These fields cannot change the result.
@@ -108,11 +108,7 @@ class ChatCompletionRequest(Struct):
     stream_options: StreamOptions | None = None
     n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
 
-    temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
-    top_p: _Probability | None = None
-    top_k: Annotated[int, Meta(ge=-1, le=10**6)] | None = None  # -1 and 0 disable it
-    min_p: _Probability | None = None
-    seed: int | None = None
+    sampling: dict[str, Any] = {}  # by the keys of Settings; `decode_request` fills it
 
     max_tokens: _TokenLimit | None = None
     max_completion_tokens: _TokenLimit | None = None
@@ -141,14 +137,30 @@ def decode_request(body: bytes) -> ChatCompletionRequest:
     except (ValueError, RecursionError) as error:
         raise create_request_error(None, f"The body is not a JSON object: {error}") from None
     fields = {name: value for name, value in fields.items() if value is not None}
+    sampling = {
+        key: _convert_sampling_value(key, name, fields.pop(name))
+        for key, name in SAMPLING_FIELDS.items()
+        if name in fields
+    }
     for name, value in fields.items():
         if name in ChatCompletionRequest.__struct_fields__ or name in _IGNORED_FIELDS:
             continue
         if name not in _NEUTRAL_VALUES or value != _NEUTRAL_VALUES[name]:
             raise create_unsupported_error(name, f"'{name}' is not supported. Remove it.")
     try:
-        return msgspec.convert(fields, ChatCompletionRequest)
+        return msgspec.convert(fields | {"sampling": sampling}, ChatCompletionRequest)
     except msgspec.ValidationError as error:
         description, *path = _ERROR_PATH.split(str(error))
         param = path[0] if path else "messages"  # the only required field
         raise create_request_error(param, f"Invalid '{param}': {description}.") from None
+
+
+def _convert_sampling_value(key: str, name: str, value: Any) -> Any:
+    if type(value) is int and key == "seed":
+        value %= 2**63
+    elif value == -1 and key == "top_k":  # vLLM's way to disable it
+        value = 0
+    try:
+        return validate_setting(key, value)
+    except ValueError as error:
+        raise create_request_error(name, f"'{name}' {error}.") from None

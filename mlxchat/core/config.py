@@ -1,5 +1,7 @@
 """The settings schema, config.toml, and the merging of setting layers."""
 
+# ruff: noqa: RUF009  (`declare` returns a dataclass field)
+
 import contextlib
 import dataclasses
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ import msgspec
 from msgspec import Meta, inspect
 
 from mlxchat.core import paths
+from mlxchat.core.declaration import Scope, declare, get_declarations
 from mlxchat.core.errors import UserError
 from mlxchat.core.request import SamplingParams, StoppingParams
 from mlxchat.utils.files import read_text
@@ -27,47 +30,137 @@ _NonEmptyText = Annotated[str, Meta(min_length=1, description="not be empty")]
 
 @dataclass(frozen=True)
 class Settings:
-    """Each field is a key of config.toml. msgspec enforces the limits in its annotation."""
+    """Each field is a key of config.toml. msgspec enforces the limits in its annotation.
 
-    model: _ModelName | None = None
-    bits: Literal[4, 8, 16] | None = None
-    server: str | None = None
-    draft_model: _ModelName = "auto"
-    kv_bits: Literal[4, 8] | None = None
+    Its option, its /set entry, its entry in a saved chat and its API field derive from `declare`.
+    """
 
-    temp: Annotated[float, Meta(ge=0, le=100)] | None = None  # None: the model's own
-    top_p: Annotated[float, Meta(ge=0, le=1)] | None = None
-    top_k: Annotated[int, Meta(ge=0, le=10**6)] | None = None
-    min_p: Annotated[float, Meta(ge=0, le=1)] | None = None
-    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
-    samples: Annotated[int, Meta(ge=1, le=16)] = 1
+    preset: _NonEmptyText | None = declare(
+        None,
+        "NAME",
+        "Use the settings under [presets.NAME] in config.toml.",
+        is_off_when_unset=True,
+    )
+    model: _ModelName | None = declare(
+        None,
+        "NAME",
+        "1.5b, 7b, 8b, 14b, 32b or 70b; a Hub repo, directory or served name.",
+        Scope.CHAT,
+        short_flag="-m",
+    )
+    bits: Literal[4, 8, 16] | None = declare(
+        None,
+        "4|8|16",
+        "The quantization of a size.  [default: by memory]",
+        Scope.CHAT | Scope.SERVE,
+    )
+    draft_model: _ModelName = declare(
+        "auto",
+        "NAME|auto|off",
+        "A small model that proposes tokens.  [default: auto]",
+        Scope.WINDOW | Scope.SERVE,
+    )
+    kv_bits: Literal[4, 8] | None = declare(
+        None,
+        "4|8",
+        "Quantize the KV cache.  [default: off]",
+        Scope.WINDOW | Scope.SERVE,
+        is_off_when_unset=True,
+    )
+    server: str | None = declare(
+        None, "URL", "An OpenAI-compatible server. The key comes from MLXCHAT_API_KEY.", Scope.CHAT
+    )
 
-    max_tokens: Annotated[int, Meta(ge=1, le=10**8)] = 32768
-    think_budget: Annotated[int, Meta(ge=0, le=10**8)] | None = None
-    reasoning_effort: _NonEmptyText | None = None
-    context: Annotated[int, Meta(ge=256, le=10**8)] | None = None
-    stop: tuple[_NonEmptyText, ...] = ()
-    loop_guard: bool = True
-    early_exit: bool = False
-    answer_preview: bool | None = None  # None decides by model
+    temp: Annotated[float, Meta(ge=0, le=100)] | None = declare(
+        None,
+        "X",
+        "Temperature.  [default: the model's; 0.6 for R1]",
+        Scope.SAMPLING,
+        request_field="temperature",
+    )
+    top_p: Annotated[float, Meta(ge=0, le=1)] | None = declare(
+        None, "X", "Share of probability to sample from.  [default: the model's]", Scope.SAMPLING
+    )
+    top_k: Annotated[int, Meta(ge=0, le=10**6)] | None = declare(
+        None, "N", "Sample from the N likeliest tokens; 0 for all.", Scope.SAMPLING, neutral_value=0
+    )
+    min_p: Annotated[float, Meta(ge=0, le=1)] | None = declare(
+        None,
+        "X",
+        "Drop tokens below X times the highest probability.",
+        Scope.SAMPLING,
+        neutral_value=0.0,
+    )
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = declare(
+        None, "N", "Makes a reply repeatable.  [default: random]", Scope.SAMPLING
+    )
+    samples: Annotated[int, Meta(ge=1, le=16)] = declare(
+        1, "N", "Write N replies and show the majority answer.", Scope.WINDOW
+    )
 
-    system: str | None = None
+    max_tokens: Annotated[int, Meta(ge=1, le=10**8)] = declare(
+        32768, "N", "Longest reply, thinking included.  [default: 32768]", Scope.WINDOW
+    )
+    think_budget: Annotated[int, Meta(ge=0, le=10**8)] | None = declare(
+        None,
+        "N",
+        "Most thinking tokens; 0 answers without thinking.",
+        Scope.WINDOW | Scope.CHAT,
+        is_off_when_unset=True,
+    )
+    reasoning_effort: _NonEmptyText | None = declare(
+        None,
+        "LEVEL",
+        "For models that take one, such as low or high.",
+        Scope.WINDOW | Scope.CHAT,
+        has_off_value=True,
+    )
+    context: Annotated[int, Meta(ge=256, le=10**8)] | None = declare(
+        None,
+        "N",
+        "Most tokens in prompt and reply.  [default: what fits]",
+        Scope.WINDOW | Scope.SERVE,
+    )
+    stop: tuple[_NonEmptyText, ...] = declare(
+        (), "TEXT", "End the answer at this text. Repeats.", Scope.WINDOW, is_off_when_unset=True
+    )
+    schema: _NonEmptyText | None = declare(
+        None,
+        "FILE",
+        "Answer with JSON that fits this JSON Schema.",
+        Scope.WINDOW,
+        is_off_when_unset=True,
+    )
+    system: str | None = declare(
+        None, "TEXT", "System prompt.", Scope.WINDOW | Scope.CHAT, is_off_when_unset=True
+    )
     template: str | None = None
-    schema: _NonEmptyText | None = None  # the path of a JSON Schema file
-    preset: _NonEmptyText | None = None
 
-    tools: bool = False
-    allow_tool: tuple[str, ...] = ()
+    early_exit: bool = declare(
+        False, help="Stop thinking once the answer is sure.  [default: off]", scope=Scope.WINDOW
+    )
+    answer_preview: bool | None = declare(
+        None,
+        help="Show a math question's provisional answer.",
+        scope=Scope.WINDOW,
+        has_off_value=True,
+    )
+    loop_guard: bool = declare(
+        True, help="End a reply's loops.  [default: on]", scope=Scope.WINDOW | Scope.SERVE
+    )
+    save: bool = declare(True, help="Keep the chat on disk.  [default: on]")
+
+    tools: bool = declare(False, help="Offer tools to the model.  [default: off]")
+    allow_tool: tuple[str, ...] = declare((), "NAME", "Run this tool without asking. Repeats.")
     tool_rounds: Annotated[int, Meta(ge=1, le=100)] = 8
 
-    save: bool = True
     idle_minutes: Annotated[float, Meta(ge=0, le=10**6)] = 15
     keep_alive_minutes: Annotated[float, Meta(ge=0, le=10**6)] = 5
     cache_gb: Annotated[float, Meta(ge=0, le=10**4)] = 8
 
     @property
     def sampling(self) -> SamplingParams:
-        return SamplingParams(self.temp, self.top_p, self.seed, self.top_k, self.min_p)
+        return SamplingParams(**{name: getattr(self, key) for key, name in SAMPLING_FIELDS.items()})
 
     @property
     def stopping(self) -> StoppingParams:
@@ -90,18 +183,17 @@ class ConfigFile:
     presets: dict[str, SettingsLayer]
 
 
+DECLARATIONS = get_declarations(Settings)
+
+
+def get_keys(scope: Scope) -> tuple[str, ...]:
+    return tuple(key for key, declaration in DECLARATIONS.items() if scope in declaration.scope)
+
+
 MODEL_SOURCE_KEYS = ("model", "bits", "server")
-PER_CHAT_KEYS = (
-    *MODEL_SOURCE_KEYS,
-    "temp",
-    "top_p",
-    "top_k",
-    "min_p",
-    "seed",
-    "think_budget",
-    "reasoning_effort",
-    "system",
-)
+PER_CHAT_KEYS = get_keys(Scope.CHAT)
+# Each key's name in SamplingParams, in the HTTP API and in a request to a remote server.
+SAMPLING_FIELDS = {key: DECLARATIONS[key].request_field or key for key in get_keys(Scope.REQUEST)}
 
 _TYPES_BY_KEY: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Settings)}
 _BOOLEANS = {"on": True, "true": True, "off": False, "false": False}

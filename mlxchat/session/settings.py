@@ -4,11 +4,23 @@ from dataclasses import replace
 
 from mlxchat.core import paths
 from mlxchat.core.chat import Chat
-from mlxchat.core.config import PER_CHAT_KEYS, Settings, SettingsLayer, merge_settings, read_config
+from mlxchat.core.config import (
+    DECLARATIONS,
+    PER_CHAT_KEYS,
+    Settings,
+    SettingsLayer,
+    merge_settings,
+    read_config,
+)
 from mlxchat.core.errors import UserError
 
 # A template is written for the chat that it starts, so a reopened chat does not inherit one.
 _NEW_CHAT_KEYS = ("preset", "template")
+_NEUTRAL_SAMPLING = {
+    key: declaration.neutral_value
+    for key, declaration in DECLARATIONS.items()
+    if declaration.neutral_value is not None
+}
 
 
 class SettingsResolver:
@@ -61,7 +73,7 @@ class SettingsResolver:
             chat_layer = dict.fromkeys(("server", *_NEW_CHAT_KEYS)) | chat.settings
             if "temp" in chat_layer and not chat_layer["server"]:
                 # A chat saved without these keys ran without them, whatever its model states.
-                chat_layer = {"top_k": 0, "min_p": 0.0} | chat_layer
+                chat_layer = _NEUTRAL_SAMPLING | chat_layer
         settings = merge_settings(*self._get_config_layers(), chat_layer, *option_layers)
         if self.default_model and not settings.model and not settings.server:
             return _apply_bits(replace(settings, model=self.default_model))

@@ -8,12 +8,15 @@ from mlxchat.cli.main import app
 from mlxchat.core import paths
 from mlxchat.core.config import (
     MAX_CONFIG_BYTES,
+    PER_CHAT_KEYS,
+    SAMPLING_FIELDS,
     Settings,
     merge_settings,
     read_config,
     validate_setting,
 )
 from mlxchat.core.errors import UserError
+from mlxchat.core.request import SamplingParams
 
 KEYS = [field.name for field in dataclasses.fields(Settings)]
 CONFIG_TEXT = 'model = "7b"\nsystem = "请用中文回答。"\ntop_p = 0.9\nallow_tool = ["a"]\n'
@@ -24,6 +27,15 @@ def load_config_text(text, encoding="utf-8"):
     paths.create_private_directory(paths.get_config_directory())
     paths.get_config_path().write_bytes(text.encode(encoding))
     return read_config().values
+
+
+def test_sampling_setting_reaches_option_window_chat_and_request():
+    from mlxchat.tui.commands.settings import SETTABLE_KEYS
+
+    option_names = {option.name for option in app.params}
+    assert set(SAMPLING_FIELDS) <= option_names & set(SETTABLE_KEYS) & set(PER_CHAT_KEYS)
+    for key, name in SAMPLING_FIELDS.items():
+        assert Settings(**{key: 1}).sampling == SamplingParams(**{name: 1})
 
 
 def test_every_option_has_key():

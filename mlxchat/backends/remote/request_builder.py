@@ -8,6 +8,7 @@ from mlxchat.backends.remote.http_client import JsonObject
 from mlxchat.backends.remote.model import ReasoningHistory, RemoteModel
 from mlxchat.backends.remote.prompt_fitter import PromptFitter
 from mlxchat.chat_formats.base import is_reasoning_disabled
+from mlxchat.core.config import SAMPLING_FIELDS
 from mlxchat.core.errors import ErrorCode, UserError
 from mlxchat.core.request import ApiMessage, GenerationRequest
 from mlxchat.protocol.openai import REASONING_FIELD, append_schema_instruction, strip_reasoning
@@ -45,11 +46,9 @@ class RequestBuilder:
             "stream": True,
             "stream_options": {"include_usage": True},
             "max_tokens": max_tokens,
+            **{name: getattr(request.sampling, name) for name in SAMPLING_FIELDS.values()},
             "temperature": sampling.temperature,
             "top_p": None if sampling.top_p is None else max(sampling.top_p, _MIN_TOP_P),
-            "top_k": request.sampling.top_k,
-            "min_p": request.sampling.min_p,
-            "seed": sampling.seed,
             "stop": list(self.stop_strings) or None,
             "reasoning_effort": request.reasoning_effort,
         }

@@ -5,17 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mlxchat.cli.commands.completion import complete_model
-from mlxchat.cli.options import flag_option, get_explicit_options, setting_option
+from mlxchat.cli.options import add_options, create_setting_option, get_explicit_options
+from mlxchat.core.config import get_keys
+from mlxchat.core.declaration import Scope
 
 if TYPE_CHECKING:
     from mlxchat.api.server import ApiServer
 
 
 @click.command("serve", short_help="Serve local models to editors and other programs.")
-@setting_option(
-    "-m --model", "NAME", "The default model, which is listed first.", shell_complete=complete_model
-)
+@create_setting_option("model", "The default model, which is listed first.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(
     "--port",
@@ -25,11 +24,7 @@ if TYPE_CHECKING:
     show_default=True,
     help="The port; 0 selects a free one.",
 )
-@setting_option("--bits", "4|8|16", "The quantization of a size.  [default: by memory]")
-@setting_option("--context", "N", "Most tokens in prompt and reply.  [default: what fits]")
-@setting_option("--kv-bits", "4|8", "Quantize the KV cache.  [default: off]")
-@setting_option("--draft-model", "NAME|auto|off", "A small model that proposes tokens.")
-@flag_option("--loop-guard/--no-loop-guard", "End a reply's loops.  [default: on]")
+@add_options([create_setting_option(key) for key in get_keys(Scope.SERVE)])
 def command(host: str, port: int, **options: Any) -> int:
     """Serve GET /v1/models and POST /v1/chat/completions, as OpenAI's API does.
 

@@ -3,7 +3,8 @@
 import asyncio
 from typing import Any
 
-from mlxchat.core.config import Settings, validate_setting
+from mlxchat.core.config import DECLARATIONS, PER_CHAT_KEYS, Settings, get_keys, validate_setting
+from mlxchat.core.declaration import Scope
 from mlxchat.core.errors import UserError
 from mlxchat.core.paths import get_config_path
 from mlxchat.tui.commands.base import CommandContext, CommandGroup
@@ -12,14 +13,8 @@ from mlxchat.tui.sanitize import create_plain_content
 
 GROUP = CommandGroup("Model and settings")
 
-SETTABLE_KEYS = (
-    *("temp", "top_p", "top_k", "min_p", "seed", "think_budget", "system"),
-    *("max_tokens", "context", "loop_guard", "stop", "reasoning_effort", "schema"),
-    *("samples", "early_exit", "answer_preview", "draft_model", "kv_bits"),
-)
-# For the other keys, an unset value is chosen by the model or at random.
-_KEYS_DISABLED_WHEN_UNSET = "think_budget", "system", "stop", "schema", "kv_bits", "preset"
-_KEYS_WITH_OFF_VALUE = "answer_preview", "reasoning_effort"  # "off" or "none" differs from unset
+# The chat's own settings are listed first.
+SETTABLE_KEYS = tuple(sorted(get_keys(Scope.WINDOW), key=lambda key: key not in PER_CHAT_KEYS))
 MAX_VALUE_WIDTH = 200
 _BUILTIN_THEME_NAMES = "dark", "light"
 
@@ -194,7 +189,7 @@ async def _prompt_for_preset(context: CommandContext) -> str | None:
 
 def _parse_value(key: str, text: str) -> Any:
     default = getattr(Settings(), key)
-    is_unset_word = text.lower() in ("off", "none") and key not in _KEYS_WITH_OFF_VALUE
+    is_unset_word = text.lower() in ("off", "none") and not DECLARATIONS[key].has_off_value
     if text.lower() == "default" or (is_unset_word and default in (None, ())):
         return default
     try:
@@ -211,5 +206,5 @@ def _format_value(key: str, value: object) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
     if value is None or value == ():
-        return "off" if key in _KEYS_DISABLED_WHEN_UNSET else "default"
+        return "off" if DECLARATIONS[key].is_off_when_unset else "default"
     return (", ".join(value) if isinstance(value, tuple) else str(value))[:MAX_VALUE_WIDTH]
