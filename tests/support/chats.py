@@ -34,9 +34,13 @@ def create_chat(*texts):
     return chat
 
 
+def save_chat(store, chat, *modified, setting_keys=()):
+    store.prepare_save(chat, *modified, setting_keys=setting_keys)()
+
+
 def save_new_chat(store, *texts):
     chat = create_chat(*texts)
-    store.save_chat(chat, *chat.messages.values())
+    save_chat(store, chat, *chat.messages.values())
     return chat
 
 
