@@ -19,7 +19,7 @@ from pathlib import Path
 from mlxchat.core import paths
 from mlxchat.storage.chat_store import ChatStore
 from mlxchat.storage.importer import import_file
-from tests.support.chats import append_message, create_chat
+from tests.support.chats import append_message, create_chat, save_chat
 from tests.support.exports import create_deepseek_message, create_mapping_chat
 
 QUERIES = ["", "e", "zq", "the", "prim", "python function", "\\boxed{", "阶乘", "no-such-word"]
@@ -57,14 +57,14 @@ def measure_streaming_saves(store, turn_count, text):
     """The time of each save while an answer grows, and then that of the final, flushed one."""
     chat = create_chat(*["A question or an answer."] * (turn_count * 2 - 1))
     reply = append_message(chat, "assistant", "", finish_reason="interrupted")
-    store.save_chat(chat)
+    save_chat(store, chat)
     step, durations = TOKENS_PER_SAVE * CHARACTERS_PER_TOKEN, []
     for start in range(0, REPLY_TOKENS * CHARACTERS_PER_TOKEN, step):
         reply.parts[0].text += text[start : start + step]
         durations.append(
             measure_milliseconds(lambda: store.prepare_save(chat, reply, is_durable=False)())
         )
-    return durations, measure_milliseconds(store.save_chat, chat, reply)
+    return durations, measure_milliseconds(save_chat, store, chat, reply)
 
 
 def run_benchmark(traces, chat_count):

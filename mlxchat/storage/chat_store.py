@@ -29,9 +29,6 @@ class ChatStore:
         self._drafts = DraftStore(self.database)
         self._writers: WeakKeyDictionary[Chat, ChatWriter] = WeakKeyDictionary()
 
-    def save_chat(self, chat: Chat, *modified: Message, setting_keys: Iterable[str] = ()) -> None:
-        self.prepare_save(chat, *modified, setting_keys=setting_keys)()
-
     def prepare_save(
         self,
         chat: Chat,

@@ -9,7 +9,7 @@ from mlxchat.cli.main import app
 from mlxchat.core.errors import UserError
 from mlxchat.interchange.exporter import render_chat
 from mlxchat.storage.chat_store import ChatStore
-from tests.support.chats import create_full_chat, save_new_chat
+from tests.support.chats import create_full_chat, save_chat, save_new_chat
 from tests.support.command import MLXCHAT
 from tests.support.exports import create_chatgpt_chat, create_zip
 from tests.support.pseudo_terminal import Terminal
@@ -26,7 +26,7 @@ def invoke_command(*arguments, stdin=None):
 
 
 def test_export_remove_and_import(store, tmp_path):
-    store.save_chat(chat := create_full_chat())
+    save_chat(store, chat := create_full_chat())
     path = tmp_path / "chat.JSON"
     assert invoke_command("export", "last", "-o", path).exit_code == 0
     with pytest.raises(UserError, match="--force"):

@@ -22,7 +22,7 @@ from mlxchat.interchange.exporter import (
 from mlxchat.interchange.importer import parse_document
 from mlxchat.storage.chat_store import ChatStore
 from mlxchat.utils.files import AlreadyExistsError
-from tests.support.chats import append_message, create_chat, create_full_chat
+from tests.support.chats import append_message, create_chat, create_full_chat, save_chat
 from tests.support.recorded import needs_r1, read_traces
 
 GITHUB_PARSER = MarkdownIt("commonmark").enable("table")
@@ -57,7 +57,7 @@ def export_answer_as_markdown(text):
 @pytest.mark.parametrize("export_format", EXPORT_FORMATS)
 def test_output_is_independent_of_time_zone_and_storage(export_format, monkeypatch):
     store = ChatStore()
-    store.save_chat(create_full_chat())
+    save_chat(store, create_full_chat())
     expected = render_chat(create_full_chat(), export_format)
     with monkeypatch.context() as patch:
         patch.setenv("TZ", "CST-8")

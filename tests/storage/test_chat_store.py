@@ -15,6 +15,7 @@ from tests.support.chats import (
     create_full_chat,
     dump_chat,
     read_draft_texts,
+    save_chat,
     save_new_chat,
 )
 
@@ -22,7 +23,7 @@ from tests.support.chats import (
 def test_chat_round_trips(store, other_store):
     chat = create_full_chat()
     chat.get_active_path()[-1].usage = Usage(is_estimated=True, accepted_prediction_tokens=3)
-    store.save_chat(chat)
+    save_chat(store, chat)
     assert dump_chat(loaded := other_store.load_chat(chat.id)) == dump_chat(chat)
     assert loaded.get_active_path()[-1].usage == chat.get_active_path()[-1].usage
 
@@ -31,7 +32,7 @@ def test_reading_creates_no_file(store, home):
     assert store.search_chats("x") == store.get_recent_prompts(5) == []
     assert (store.claim_draft(""), store.get_preference("theme")) == (Draft(), None)
     store.save_draft("", Draft())
-    store.save_chat(Chat())
+    save_chat(store, Chat())
     for method in (store.load_chat, store.delete_chats):
         with pytest.raises(UserError, match="No chat"):
             method("last")
@@ -41,8 +42,8 @@ def test_reading_creates_no_file(store, home):
 def test_read_only_store_writes_no_chat_or_draft(store):
     expected, read_only_store = save_new_chat(store, "kept"), ChatStore(read_only=True)
     chat = read_only_store.load_chat("last")
-    read_only_store.save_chat(chat, append_message(chat, "assistant", "secret"))
-    read_only_store.save_chat(create_chat("secret"))
+    save_chat(read_only_store, chat, append_message(chat, "assistant", "secret"))
+    save_chat(read_only_store, create_chat("secret"))
     read_only_store.save_draft("", Draft("secret"))
     assert dump_chat(store.load_chat("last")) == dump_chat(expected)
     assert read_draft_texts() == []
@@ -52,7 +53,7 @@ def test_chat_is_resolved_by_prefix_or_last(store):
     for chat_id in ("abc111111111", "abd222222222"):
         chat = create_chat(chat_id)
         chat.id = chat_id
-        store.save_chat(chat)
+        save_chat(store, chat)
     assert store.load_chat("ABC").id == "abc111111111"
     assert store.load_chat("Last").id == "abd222222222"
     with pytest.raises(UserError, match="Several"):
@@ -107,11 +108,11 @@ def test_prepared_save_is_a_snapshot(store):
 
 def measure_incremental_save(store, chat, reply):
     """The number of SQL statements in one save, and their total length."""
-    store.save_chat(chat, reply)
+    save_chat(store, chat, reply)
     reply.parts[-1].text += "more "
     statements = []
     store.database._connection.set_trace_callback(statements.append)
-    store.save_chat(chat, reply)
+    save_chat(store, chat, reply)
     store.database._connection.set_trace_callback(None)
     statements = [sql for sql in statements if not sql.startswith("--")]  # those of triggers
     return len(statements), sum(map(len, statements))
@@ -133,8 +134,8 @@ def test_two_clients_append_to_one_chat(store, other_store):
     ours = save_new_chat(store, "q", "a")
     theirs = other_store.load_chat(ours.id)
     other_store.rename_chat(ours.id, " New \n title ")
-    other_store.save_chat(theirs, append_message(theirs, "user", "theirs"))
-    store.save_chat(ours, append_message(ours, "user", "ours"))
+    save_chat(other_store, theirs, append_message(theirs, "user", "theirs"))
+    save_chat(store, ours, append_message(ours, "user", "ours"))
     chat = other_store.load_chat(ours.id)
     assert [message.text for message in chat.messages.values()] == ["q", "a", "theirs", "ours"]
     assert (chat.title, chat.head) == ("New title", ours.head)
@@ -146,7 +147,7 @@ def test_two_clients_continuing_one_reply_get_a_version_each(store, other_store)
     for client, chat, text in [(store, ours, "a"), (other_store, theirs, "b")] * 2:
         reply = chat.get_active_path()[-1]
         reply.parts[0].text += text * 9000
-        client.save_chat(chat, reply)
+        save_chat(client, chat, reply)
     texts = [message.text for message in other_store.load_chat(ours.id).messages.values()]
     assert texts == ["q", "start " + "a" * 18000, "start " + "b" * 18000]
 
@@ -154,12 +155,12 @@ def test_two_clients_continuing_one_reply_get_a_version_each(store, other_store)
 def test_model_and_server_are_merged_together(store, other_store):
     ours = create_chat("q")
     ours.settings = {"server": None, "model": "7b", "bits": None}
-    store.save_chat(ours)
+    save_chat(store, ours)
     theirs = other_store.load_chat(ours.id)
     theirs.settings |= {"server": "http://localhost/v1", "model": None}
-    other_store.save_chat(theirs, setting_keys=["server"])
+    save_chat(other_store, theirs, setting_keys=["server"])
     ours.settings["model"] = "14b"
-    store.save_chat(ours, setting_keys=["model"])
+    save_chat(store, ours, setting_keys=["model"])
     assert store.load_chat(ours.id).settings == {"server": None, "model": "14b", "bits": None}
 
 
@@ -173,10 +174,10 @@ def test_deleted_chat_is_restored_only_by_a_new_user_message(store, other_store)
     chat = save_new_chat(store, "q", "streaming")
     other_store.delete_chats(chat.id)
     with pytest.raises(SaveError, match="was deleted"):
-        store.save_chat(chat, chat.get_active_path()[-1])
+        save_chat(store, chat, chat.get_active_path()[-1])
     store.save_draft(chat.id, Draft("unsent"))
     assert (other_store.search_chats(), read_draft_texts(chat.id)) == ([], [])
-    store.save_chat(chat, append_message(chat, "user", "again"))
+    save_chat(store, chat, append_message(chat, "user", "again"))
     assert dump_chat(other_store.load_chat(chat.id)) == dump_chat(chat)
 
 
@@ -184,26 +185,26 @@ def roll_back_messages(store, chat, *messages):
     for message in messages:
         del chat.messages[message.id]
     chat.head = messages[0].parent
-    store.save_chat(chat)
+    save_chat(store, chat)
 
 
 def test_rollback_removes_the_turn_and_then_the_empty_chat(store):
     chat = save_new_chat(store, "q", "a")
     append_message(chat, "user", "refused")
-    store.save_chat(chat, append_message(chat, "assistant"))
+    save_chat(store, chat, append_message(chat, "assistant"))
     roll_back_messages(store, chat, *chat.get_active_path()[2:])
     assert dump_chat(store.load_chat(chat.id)) == dump_chat(chat)
     assert store.search_chats("refused") == []
     roll_back_messages(store, chat, *chat.get_active_path())
     assert store.search_chats() == []
-    store.save_chat(chat, append_message(chat, "user", "again"))
+    save_chat(store, chat, append_message(chat, "user", "again"))
     assert len(store.search_chats("again")) == 1
 
 
 def test_rollback_keeps_a_message_that_another_client_replied_to(store, other_store):
     chat = save_new_chat(store, "q", "a", "refused")
     theirs = other_store.load_chat(chat.id)
-    other_store.save_chat(theirs, append_message(theirs, "assistant", "theirs"))
+    save_chat(other_store, theirs, append_message(theirs, "assistant", "theirs"))
     roll_back_messages(store, chat, chat.get_active_path()[-1])
     assert dump_chat(other_store.load_chat(chat.id)) == dump_chat(theirs)
 

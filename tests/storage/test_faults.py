@@ -18,7 +18,14 @@ from mlxchat.interchange.exporter import export_to_file
 from mlxchat.storage import connection
 from mlxchat.storage.chat_store import ChatStore
 from mlxchat.storage.search import normalize_for_search
-from tests.support.chats import append_message, create_chat, dump_chat, execute_sql, save_new_chat
+from tests.support.chats import (
+    append_message,
+    create_chat,
+    dump_chat,
+    execute_sql,
+    save_chat,
+    save_new_chat,
+)
 
 SCRIPT_PRELUDE = """
 import os, sys
@@ -53,7 +60,7 @@ def test_partial_write_is_reported_and_the_first_turn_still_opens(store, tmp_pat
     chat = save_new_chat(store, "first", "turn")
     expected = dump_chat(chat)
     with limit_wal_growth(10_000), pytest.raises(SaveError, match=r"Not saved: the disk .* full"):
-        store.save_chat(chat, append_message(chat, "user", "long " * 20_000))
+        save_chat(store, chat, append_message(chat, "user", "long " * 20_000))
     export_to_file(chat, tmp_path / "unsaved.md", "md")
     assert "long long" in (tmp_path / "unsaved.md").read_text()
     assert dump_chat(ChatStore().load_chat("last")) == expected
@@ -68,8 +75,8 @@ def test_next_save_includes_the_changes_of_failed_saves(store, other_store):
     new_messages = append_message(chat, "user", "second"), append_message(chat, "assistant", "a")
     for message in (reply, *new_messages):
         with limit_wal_growth(0), pytest.raises(SaveError):
-            store.save_chat(chat, message)
-    store.save_chat(chat, append_message(chat, "user", "third"))
+            save_chat(store, chat, message)
+    save_chat(store, chat, append_message(chat, "user", "third"))
     assert dump_chat(other_store.load_chat("last")) == dump_chat(chat)
 
 
@@ -124,7 +131,7 @@ for index in range(20):
         os.read(barrier, 1)
         chat = Chat(id="abcabcabcabc")
         for turn in range(5):
-            store.save_chat(chat, append_message(chat, "user", f"q {index} {turn}"))
+            save_chat(store, chat, append_message(chat, "user", f"q {index} {turn}"))
             reply = append_message(chat, "assistant", "")
             for word in ("a", index, turn):
                 reply.parts[0].text += f"{word} "

@@ -15,7 +15,13 @@ from mlxchat.interchange import sources
 from mlxchat.interchange.exporter import EXPORT_FORMATS, render_chat
 from mlxchat.storage import queries
 from mlxchat.storage.importer import import_file, import_stream
-from tests.support.chats import append_message, create_full_chat, dump_chat, save_new_chat
+from tests.support.chats import (
+    append_message,
+    create_full_chat,
+    dump_chat,
+    save_chat,
+    save_new_chat,
+)
 from tests.support.mutations import MUTATIONS, apply_mutations
 
 TURN = [{"role": "user", "content": "问题：明天会下雨吗"}, {"role": "assistant", "content": "Yes"}]
@@ -38,7 +44,7 @@ def test_older_export_or_one_without_reasoning_changes_nothing(store):
     chat = create_full_chat()
     chat.get_active_path()[-1].parts[0].text += " continued"
     append_message(chat, "user", "later")
-    store.save_chat(chat)
+    save_chat(store, chat)
     import_text(store, NATIVE_JSON)
     import_text(store, render_chat(chat, "json", include_reasoning=False))
     [summary] = store.search_chats()
@@ -46,9 +52,9 @@ def test_older_export_or_one_without_reasoning_changes_nothing(store):
 
 
 def test_newer_export_adds_its_messages_and_keeps_the_local_settings(store):
-    store.save_chat(local := create_full_chat())
+    save_chat(store, local := create_full_chat())
     local.settings["model"] = "7b"
-    store.save_chat(local, append_message(local, "user", "local"))
+    save_chat(store, local, append_message(local, "user", "local"))
     append_message(remote := create_full_chat(), "user", "remote")
     import_text(store, render_chat(remote, "json"))
     merged = store.load_chat(local.id)
@@ -57,7 +63,7 @@ def test_newer_export_adds_its_messages_and_keeps_the_local_settings(store):
 
 
 def test_conflicting_copy_is_kept_beside_the_original_once(store):
-    store.save_chat(create_full_chat())
+    save_chat(store, create_full_chat())
     for _ in range(2):
         import_text(store, NATIVE_JSON.replace("223 是质数。", "Edited"))
     chats = [store.load_chat(summary.id) for summary in store.search_chats()]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from mlxchat.core.errors import UserError
 from mlxchat.storage.queries import CHUNK_SIZE
 from mlxchat.storage.search import MAX_WORD_COUNT, MAX_WORD_LENGTH
-from tests.support.chats import append_message, create_full_chat, save_new_chat
+from tests.support.chats import append_message, create_full_chat, save_chat, save_new_chat
 
 ANSWER = 'In C++, vector<int> isPrime("50%") a_b*2 NEAR Straße ÉCOLE ΣΟΦΊΑ 明天下雨吗？ 🙂 ＡＢＣ'
 
@@ -30,7 +30,7 @@ def test_a_query_has_no_operators(store, query):
 
 
 def test_search_reads_titles_text_and_tools_but_not_reasoning(store):
-    store.save_chat(chat := create_full_chat())
+    save_chat(store, chat := create_full_chat())
     store.rename_chat(chat.id, "Factoring")
     for query in ("factor", "221 prime", "calculator", "221/13", "223 是", "factoring 质数"):
         assert len(store.search_chats(query)) == 1, query
@@ -53,7 +53,7 @@ def test_a_query_over_the_word_limit_is_refused(store):
 
 def test_newest_first_with_a_limit(store):
     first, second, third = (save_new_chat(store, "kite") for _ in range(3))
-    store.save_chat(first, append_message(first, "assistant", "a"))
+    save_chat(store, first, append_message(first, "assistant", "a"))
     assert [chat.id for chat in store.search_chats("kite")] == [first.id, third.id, second.id]
     assert [chat.id for chat in store.search_chats(limit=1)] == [first.id]
 
@@ -71,7 +71,7 @@ def test_a_word_streamed_across_two_chunks_is_found(store):
     reply = chat.get_active_path()[-1]
     for character in word:
         reply.parts[0].text += character
-        store.save_chat(chat, reply)
+        save_chat(store, chat, reply)
     [summary] = store.search_chats(word)
     assert word in summary.snippet
 

@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from mlxchat.core.chat import Draft
 from mlxchat.storage.chat_store import ChatStore
-from tests.support.chats import append_message, create_chat, read_draft_texts
+from tests.support.chats import append_message, create_chat, read_draft_texts, save_chat
 
 CLIENT_INDEXES = st.integers(0, 2)
 MESSAGE_INDEXES = st.integers(0, 3)
@@ -44,7 +44,7 @@ class StaleWriters(RuleBasedStateMachine):
         self.observer = ChatStore()
         chat = create_chat("question;", "fragment;")
         chat.settings = {"temp": 0, "system": 0}
-        self.observer.save_chat(chat)
+        save_chat(self.observer, chat)
         self.chat_id, self.expected_title, self.expected_settings = (
             chat.id,
             chat.title,

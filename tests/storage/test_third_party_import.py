@@ -17,7 +17,7 @@ from mlxchat.interchange.exporter import render_chat
 from mlxchat.interchange.third_party import tree
 from mlxchat.storage import importer
 from mlxchat.storage.importer import import_file, import_stream
-from tests.support.chats import append_message, create_full_chat, dump_chat
+from tests.support.chats import append_message, create_full_chat, dump_chat, save_chat
 from tests.support.exports import (
     TIMESTAMP,
     create_chatgpt_chat,
@@ -95,7 +95,7 @@ def test_newer_export_extends_the_chat_and_keeps_local_messages(store):
     messages = [create_chatgpt_message(role, role) for role in ("user", "assistant") * 2]
     import_value(store, [create_mapping_chat(*messages[:2])])
     chat = store.load_chat("last")
-    store.save_chat(chat, append_message(chat, "user", "local"))
+    save_chat(store, chat, append_message(chat, "user", "local"))
     import_value(store, [create_mapping_chat(*messages)])
     assert len(store.search_chats()) == 1
     assert len(store.load_chat(chat.id).messages) == 5

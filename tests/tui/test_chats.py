@@ -10,7 +10,7 @@ from mlxchat.storage import async_store
 from mlxchat.storage.chat_store import ChatStore
 from mlxchat.storage.chat_writer import ChatWriter
 from tests.support.app import create_paused_reply
-from tests.support.chats import append_message, create_chat, save_new_chat
+from tests.support.chats import append_message, create_chat, save_chat, save_new_chat
 from tests.support.exports import create_deepseek_chat, create_zip
 from tests.support.server import Reply
 
@@ -20,7 +20,7 @@ async def test_finding_a_chat_opens_it_at_the_match(open_remote_window, server):
     chat.settings = {"server": server.url}
     chat.head = chat.get_active_path()[0].id
     append_message(chat, "assistant", "A later version.")
-    ChatStore().save_chat(chat, *chat.messages.values())
+    save_chat(ChatStore(), chat, *chat.messages.values())
     save_new_chat(ChatStore(), "Primes", "Seven.")
     async with open_remote_window() as window:
         window.press_keys("ctrl+o")

@@ -2,7 +2,7 @@
 
 from mlxchat.storage.chat_store import ChatStore
 from tests.support.app import open_window
-from tests.support.chats import create_chat
+from tests.support.chats import create_chat, save_chat
 from tests.support.hub import MockHub
 from tests.support.models import create_scripted_model
 from tests.support.server import MockServer, Reply
@@ -11,7 +11,7 @@ from tests.support.server import MockServer, Reply
 async def test_a_saved_chat_downloads_its_model_only_for_a_message(tmp_path, monkeypatch):
     chat = create_chat("Question", "Answer")
     chat.settings["model"] = "owner/deleted"
-    ChatStore().save_chat(chat)
+    save_chat(ChatStore(), chat)
     with MockHub(
         {"owner/deleted": create_scripted_model(tmp_path / "m", "Hm.</think>Yes.")}
     ) as hub:
