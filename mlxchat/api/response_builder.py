@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from mlxchat.core.chat import Notice, ToolCall, Usage
@@ -93,7 +93,9 @@ class ResponseBuilder:
         choice = self.choices[index]
         result = {"index": index, key: message, "finish_reason": choice.finish_reason}
         if choice.finish_reason and choice.notices:
-            result["notices"] = [asdict(notice) for notice in choice.notices]
+            result["notices"] = [
+                {"kind": notice.kind, "text": notice.text} for notice in choice.notices
+            ]
         return result
 
     def _build_object(self, object_type: str, choices: list[JsonObject]) -> JsonObject:

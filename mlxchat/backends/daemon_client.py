@@ -16,6 +16,7 @@ from mlxchat.backends import daemon_launcher
 from mlxchat.backends.base import ProgressCallback
 from mlxchat.core.errors import EngineCrashError, UserError, create_error
 from mlxchat.core.events import Progress, Stage
+from mlxchat.core.remedy import Remedy
 from mlxchat.protocol import rpc
 from mlxchat.protocol.endpoint import compute_build_id
 
@@ -114,7 +115,7 @@ class DaemonClient:
             return response
         del self._queues[request_id]
         if isinstance(response, rpc.Failure):
-            raise create_error(response.code, response.text)
+            raise create_error(response.code, response.text, response.remedies)
         assert isinstance(response, rpc.Result)
         return response
 
@@ -161,7 +162,9 @@ class DaemonClient:
             while (frame := await rpc.read_frame(self._reader)) is not None:
                 response = rpc.decode_value(frame, rpc.Response)
                 if response.request_id == rpc.BROADCAST_ID:
-                    self._fail_requests(create_error(response.code, response.text))
+                    self._fail_requests(
+                        create_error(response.code, response.text, response.remedies)
+                    )
                 elif queue := self._queues.get(response.request_id):
                     queue.put_nowait(response)
             self._fail_requests(describe_crash(self._read_stderr_tail()))
@@ -184,10 +187,13 @@ def describe_crash(stderr_tail: str) -> EngineCrashError:
     # Metal prints one line and aborts. Any other line may quote the chat.
     last_line = (match[1] or "")[:200] if match and match[2] == "Aborted" else ""
     if not match or "memory" in last_line.lower():
-        cause = "was killed, most likely for lack of memory. Close other apps, or lower --context"
-    else:
-        cause = f"crashed ({last_line if '[METAL]' in last_line else match[2]})"
-    return EngineCrashError(f"The engine {cause}. It restarts at the next message.")
+        return EngineCrashError(
+            "The engine was killed, most likely for lack of memory. "
+            "It restarts at the next message.",
+            remedies=[Remedy("close other apps"), Remedy("lower", {"context": None})],
+        )
+    cause = last_line if "[METAL]" in last_line else match[2]
+    return EngineCrashError(f"The engine crashed ({cause}). It restarts at the next message.")
 
 
 async def _receive_descriptor(connection: socket.socket) -> int | None:

@@ -31,7 +31,7 @@ def encode_completion(chat_id: str, replies: Sequence[Message], load_seconds: fl
         },
     }
     optional_fields = {
-        "notices": [vars(notice) for notice in reply.notices],
+        "notices": [{"kind": notice.kind, "text": notice.text} for notice in reply.notices],
         "tool_calls": [
             {
                 "name": call.name,

@@ -8,6 +8,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from mlxchat.core.errors import UserError
+from mlxchat.core.remedy import Remedy, append_remedies
+
 MAX_TITLE_LENGTH = 60
 
 # The bounds are checked when a record is deserialized.
@@ -62,6 +65,15 @@ class Notice:
 
     kind: str
     text: str
+    remedies: tuple[Remedy, ...] = field(default=(), compare=False)  # those that `text` ends with
+
+    @classmethod
+    def with_remedies(cls, kind: str, cause: str, *remedies: Remedy) -> "Notice":
+        return cls(kind, append_remedies(cause, remedies), remedies)
+
+    @classmethod
+    def from_error(cls, error: UserError) -> "Notice":
+        return cls("error", str(error), error.remedies)
 
 
 Part = Reasoning | Text | Attachment | ToolCall | ToolResult | Notice

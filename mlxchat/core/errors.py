@@ -1,6 +1,9 @@
 """Errors with a message for the user and a code for programs."""
 
 import enum
+from collections.abc import Sequence
+
+from mlxchat.core.remedy import Remedy, append_remedies
 
 _OUT_OF_MEMORY_PATTERNS = ("out of memory", "insufficient memory", "malloc", "resource limit")
 
@@ -24,8 +27,12 @@ class UserError(Exception):
 
     code = ErrorCode.FAILED
 
-    def __init__(self, message: str, code: ErrorCode | None = None) -> None:
-        super().__init__(message)
+    def __init__(
+        self, message: str, code: ErrorCode | None = None, remedies: Sequence[Remedy] = ()
+    ) -> None:
+        """Advice that names a setting belongs in `remedies`, which are appended to `message`."""
+        super().__init__(append_remedies(message, remedies))
+        self.cause, self.remedies = message, tuple(remedies)
         if code is not None:
             self.code = code
 
@@ -42,10 +49,10 @@ class SaveError(UserError):
     code = ErrorCode.SAVE_FAILED
 
 
-def create_error(code: ErrorCode, message: str) -> UserError:
-    """Rebuild an error that another process sent as a code and a message."""
+def create_error(code: ErrorCode, cause: str, remedies: Sequence[Remedy]) -> UserError:
+    """Rebuild an error that another process sent."""
     error_types = {ErrorCode.ENGINE_CRASHED: EngineCrashError, ErrorCode.SAVE_FAILED: SaveError}
-    return error_types.get(code, UserError)(message, code)
+    return error_types.get(code, UserError)(cause, code, remedies)
 
 
 def is_out_of_memory(error: Exception) -> bool:

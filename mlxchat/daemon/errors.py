@@ -4,6 +4,7 @@ import traceback
 from pathlib import Path
 
 from mlxchat.core.errors import EngineCrashError, UserError, is_out_of_memory
+from mlxchat.core.remedy import Remedy
 
 
 def convert_exception(error: BaseException) -> UserError:
@@ -11,8 +12,12 @@ def convert_exception(error: BaseException) -> UserError:
         return error
     if isinstance(error, Exception) and is_out_of_memory(error):
         return EngineCrashError(
-            "The model ran out of memory. Close other apps, or lower --context or --bits; "
-            "it restarts at the next message."
+            "The model ran out of memory. It restarts at the next message.",
+            remedies=[
+                Remedy("close other apps"),
+                Remedy("lower", {"context": None}),
+                Remedy("lower", {"bits": None}),
+            ],
         )
     # MLX's own messages start with "[operation]". Another library's may quote the chat.
     if str(error).startswith("[") and isinstance(error, RuntimeError | ValueError):

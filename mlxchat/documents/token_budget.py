@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from mlxchat.core.chat import Attachment
 from mlxchat.core.errors import ErrorCode, UserError
+from mlxchat.core.remedy import Remedy
 
 _MAX_LISTED_NAMES = 3
 
@@ -19,6 +20,7 @@ def check_attachments_fit(
     largest = ", ".join(f"{file.name} ({count:,})" for file, count in pairs[:_MAX_LISTED_NAMES])
     raise UserError(
         f"The files take {total:,} tokens and the context holds {context_length:,}. "
-        f"Attach fewer files, or a range such as FILE:1-200. The largest: {largest}.",
+        f"The largest: {largest}.",
         ErrorCode.CONTEXT_LENGTH_EXCEEDED,
+        [Remedy("attach fewer files", command="/detach"), Remedy("a range such as FILE:1-200")],
     )

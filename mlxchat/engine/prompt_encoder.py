@@ -15,6 +15,7 @@ from mlxchat.chat_formats.registry import select_format
 from mlxchat.chat_formats.tool_call_parser import ToolCallParser, ToolSyntax
 from mlxchat.core.chat import Notice
 from mlxchat.core.errors import ErrorCode, UserError
+from mlxchat.core.remedy import Remedy
 from mlxchat.core.request import ApiMessage, AssistantPrefix, GenerationRequest, ToolSpec
 from mlxchat.generation.stopping import ZERO_BUDGET
 from mlxchat.generation.truncation import truncate_history
@@ -23,8 +24,10 @@ from mlxchat.generation.truncation import truncate_history
 _ESCAPE_SENTINEL = secrets.token_hex(12)
 # A character of English text takes about 10 bytes, with its share of the token ids.
 MAX_CACHED_SEGMENTS, MAX_CACHED_CHARACTERS = 16_384, 8_000_000
-_EFFORT_IGNORED = Notice(
-    "effort_ignored", "This model takes no reasoning effort. Limit it with --think-budget."
+_EFFORT_IGNORED = Notice.with_remedies(
+    "effort_ignored",
+    "This model takes no reasoning effort.",
+    Remedy("limit", {"think_budget": None}),
 )
 
 

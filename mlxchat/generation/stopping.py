@@ -1,6 +1,7 @@
 """Decides, token by token, when the reasoning must be closed and when the reply must stop."""
 
 from mlxchat.core.chat import FinishReason, Notice
+from mlxchat.core.remedy import Remedy
 from mlxchat.core.request import StoppingParams
 from mlxchat.generation.repetition import ProseRepetitionDetector, RepetitionDetector
 
@@ -13,9 +14,10 @@ ENDED_IN_REASONING = Notice(
 )
 ZERO_BUDGET = Notice("think_budget", "Answered without thinking: the thinking budget is 0.")
 REASONING_LOOP = Notice("loop", "Thinking was closed because the model was repeating itself.")
-ANSWER_LOOP = Notice(
+ANSWER_LOOP = Notice.with_remedies(
     "answer_loop",
-    "The answer was stopped because the model was repeating itself (--no-loop-guard allows that).",
+    "The answer was stopped because the model was repeating itself.",
+    Remedy("allow that with", {"loop_guard": False}),
 )
 
 
@@ -83,10 +85,11 @@ class StoppingCriteria:
         return None
 
     def create_length_notice(self) -> Notice:
-        # The context may already be the model's maximum.
-        hint = "--context, or start a new chat" if self._is_limited_by_context else "--max-tokens"
-        text = f"The reply was cut off by {self._describe_limit()}. Raise {hint}."
-        return Notice("length", text)
+        remedies = [Remedy("raise", {"max_tokens": None})]
+        if self._is_limited_by_context:  # which may already be the model's maximum
+            remedies = [Remedy("raise", {"context": None}), Remedy("start a new chat")]
+        cause = f"The reply was cut off by {self._describe_limit()}."
+        return Notice.with_remedies("length", cause, *remedies)
 
     def _describe_limit(self) -> str:
         if self._is_limited_by_context:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from mlxchat.core.chat import Notice
 from mlxchat.core.errors import ErrorCode, UserError
+from mlxchat.core.remedy import Remedy
 from mlxchat.core.request import ApiMessage, GenerationRequest
 from mlxchat.protocol.openai import merge_user_messages
 
@@ -58,8 +59,9 @@ def truncate_history(
     if newest_tokens > context_length - MIN_REPLY_TOKENS:
         raise UserError(
             f"The message takes {newest_tokens:,} tokens and the context holds {context_length:,}, "
-            f"which leaves under {MIN_REPLY_TOKENS} for the reply. Shorten it, or raise --context.",
+            f"which leaves under {MIN_REPLY_TOKENS} for the reply.",
             ErrorCode.CONTEXT_LENGTH_EXCEEDED,
+            [Remedy("shorten it"), Remedy("raise", {"context": None})],
         )
     if not earlier:
         return messages, None

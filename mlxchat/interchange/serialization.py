@@ -87,6 +87,8 @@ def serialize_message(message: Message) -> JsonObject:
 
 def serialize_part(part: Part) -> JsonObject:
     fields = {key: value for key, value in _get_fields(part).items() if value is not None}
+    if remedies := fields.pop("remedies", None):
+        fields["remedies"] = [dataclasses.asdict(remedy) for remedy in remedies]
     return {"type": _PART_TYPE_NAMES[type(part)], **fields}
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mlxchat.core.errors import UserError
+from mlxchat.core.remedy import Remedy
 from mlxchat.models.cache_layout import CacheLayout, derive_cache_layout, get_positive_int
 from mlxchat.models.hardware import Machine
 from mlxchat.utils.formatting import format_bytes
@@ -77,15 +78,16 @@ def create_too_large_error(
     footprint: MemoryFootprint,
     requested_context: int | None,
     machine: Machine,
-    *alternatives: str,
+    *alternatives: Remedy | str,
 ) -> UserError:
-    options = [*alternatives, "--server URL"]
+    remedies = [Remedy(f"use {item}") if isinstance(item, str) else item for item in alternatives]
+    remedies.append(Remedy("use", {"server": "URL"}))
     context = footprint.find_max_context(machine.memory_limit, machine)
     if context >= MIN_USABLE_CONTEXT:
-        options.insert(0, f"--context {context}")
+        remedies.insert(0, Remedy("use", {"context": context}))
     required_bytes = footprint.estimate_min_bytes(requested_context, machine)
     return UserError(
         f"{label} is too large: it needs {format_bytes(required_bytes)} of memory, "
-        f"and this {machine} can give a model {format_bytes(machine.memory_limit)}. "
-        f"Use {' or '.join(options)}."
+        f"and this {machine} can give a model {format_bytes(machine.memory_limit)}.",
+        remedies=remedies,
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mlxchat.core.errors import UserError
+from mlxchat.core.remedy import Remedy
 from mlxchat.models import draft_models
 from mlxchat.models.candidates import Candidate, CandidateFinder
 from mlxchat.models.catalog import DEFAULT_SIZE, SIZES, TIER_BITS, VARIANTS, QuantizedVariant
@@ -206,13 +207,13 @@ def _list_fitting_variants(machine: Machine) -> list[QuantizedVariant]:
     ]
 
 
-def _list_alternatives(candidate: Candidate, context: int | None, machine: Machine) -> list[str]:
+def _list_alternatives(candidate: Candidate, context: int | None, machine: Machine) -> list[Remedy]:
     """List options that would fit: a quantized cache, and a lower tier or a smaller size."""
     options = []
     if replace(candidate.footprint, kv_bits=_SUGGESTED_KV_BITS).fits_in_memory(context, machine):
-        options.append(f"--kv-bits {_SUGGESTED_KV_BITS}")
+        options.append(Remedy("use", {"kv_bits": _SUGGESTED_KV_BITS}))
     variants = _list_fitting_variants(machine)
     same_size_variants = [variant for variant in variants if variant.size == candidate.size]
     for variant in (same_size_variants or variants)[-1:]:
-        options.append(f"--model {variant.size} --bits {variant.bits}")
+        options.append(Remedy("use", {"model": variant.size, "bits": variant.bits}))
     return options

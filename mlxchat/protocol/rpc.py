@@ -19,6 +19,7 @@ import msgspec
 
 from mlxchat.core.errors import ErrorCode, UserError
 from mlxchat.core.events import Event
+from mlxchat.core.remedy import Remedy
 from mlxchat.core.request import GenerationRequest
 
 PROTOCOL_VERSION = 1
@@ -173,6 +174,7 @@ class Result(RpcMessage):
 class Failure(RpcMessage):
     code: ErrorCode
     text: str
+    remedies: tuple[Remedy, ...] = ()
 
 
 ModelCommand = LoadModel | Generate | RenderPrompt | CountTokens  # these load the model if needed
@@ -191,7 +193,8 @@ def create_result(request_id: int, value: object = None) -> Result:
 
 
 def create_failure(request_id: int, error: UserError) -> Failure:
-    return Failure(error.code, str(error).encode(errors="replace").decode(), request_id=request_id)
+    cause = error.cause.encode(errors="replace").decode()
+    return Failure(error.code, cause, error.remedies, request_id=request_id)
 
 
 def decode_event(response: EventResponse) -> Event:

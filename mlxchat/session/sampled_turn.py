@@ -119,7 +119,7 @@ class SampledTurn:
                 errors.append(error)
                 if len(errors) == len(tasks):
                     raise errors[0] from None
-                turn.abort_reply("error", Notice("error", str(error)))
+                turn.abort_reply("error", Notice.from_error(error))
             answer = turn.reply.text if turn.reply.finish_reason == "stop" else None
             await asyncio.to_thread(vote.add_sample, index, answer)
             finished_count += 1

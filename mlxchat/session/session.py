@@ -274,7 +274,7 @@ class ChatSession:
             raise
         except UserError as error:
             is_rolled_back = not turn.has_output and not isinstance(error, EngineCrashError)
-            turn.abort_reply("error", Notice("error", str(error)))
+            turn.abort_reply("error", Notice.from_error(error))
             raise
         finally:
             self._turn = None

@@ -1,30 +1,32 @@
-"""Rewrites advice that names a command-line option, so that it can be followed in the window."""
+"""Names the remedies of errors and notices by the window's commands, not by options."""
 
-import re
+from collections.abc import Sequence
 
-_SETTING = r"--(max-tokens|context|think-budget|temp|top-p)\b"
-_DETACH_ADVICE = "Remove some with /files or /detach, or attach a range"
-_REWRITES = [
-    (r"--no-loop-guard\b", "/set loop_guard off"),
-    (r"--model (\S+) --bits \d+", r"/model \1"),
-    (r"--model (\d[\d.]*b)\b", r"/model \1"),
-    (r"--server URL\b", "/server URL"),
-    (r"Give --server the new address", "Give /server the new address"),
-    (r"Check --model\b", "Check the model's name (/server URL MODEL)"),
-    (r"lower --context or --bits\b", "pick a smaller model (Ctrl+L) or lower --context"),
-]
+from mlxchat.core.remedy import Remedy, SettingValue, append_remedies, extract_cause
+
+_COMMAND_KEYS = "model", "server"  # every other key has `/set KEY`
 
 
-def adapt_advice(text: str) -> str:
-    """`text` is an error or notice of this app, such as "Raise --max-tokens."."""
-    text = text.replace("Attach fewer files, or a range", _DETACH_ADVICE)
-    if "--" not in text:
-        return text
-    for pattern, replacement in _REWRITES:
-        text = re.sub(pattern, replacement, text)
-    return re.sub(rf"{_SETTING}( \d[\d.]*\b)?", _format_set_command, text)
+def format_advice(text: str, remedies: Sequence[Remedy]) -> str:
+    """`text` is an error or a notice that ends with `remedies` as command-line options."""
+    return append_remedies(extract_cause(text, remedies), remedies, _format_with_commands)
 
 
-def _format_set_command(match: re.Match[str]) -> str:
-    key = match[1].replace("-", "_")
-    return f"/set {key}{match[2]}" if match[2] else f"{key} with /set {key} N"
+def _format_with_commands(remedy: Remedy) -> str:
+    settings = dict(remedy.settings)
+    if "model" in settings:
+        settings.pop("bits", None)  # /model selects the quantization that fits
+    commands = [_format_command(key, value) for key, value in settings.items()]
+    return " ".join(
+        filter(None, [remedy.action, *commands, remedy.command and f"({remedy.command})"])
+    )
+
+
+def _format_command(key: str, value: SettingValue) -> str:
+    if key == "bits":
+        return "the model's bits (Ctrl+L)"
+    if key in _COMMAND_KEYS:
+        return f"/{key}" if value is None else f"/{key} {value}"
+    if isinstance(value, bool):
+        value = "on" if value else "off"
+    return f"{key} with /set {key} N" if value is None else f"/set {key} {value}"

@@ -47,7 +47,7 @@ def test_a_request_and_a_path_that_is_not_utf8_survive():
 
 def test_an_error_keeps_its_class():
     failure = round_trip(rpc.create_failure(1, EngineCrashError("No \udc80")), rpc.Response)
-    error = create_error(failure.code, failure.text)
+    error = create_error(failure.code, failure.text, failure.remedies)
     assert (type(error), str(error)) == (EngineCrashError, "No ?")
 
 

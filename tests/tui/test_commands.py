@@ -4,7 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from mlxchat.tui.advice import adapt_advice
+from mlxchat.core.chat import Message, Notice
+from mlxchat.core.errors import UserError
+from mlxchat.core.remedy import Remedy
+from mlxchat.interchange.serialization import deserialize_message, serialize_message
+from mlxchat.tui.advice import format_advice
 from mlxchat.tui.commands.registry import COMMANDS
 from tests.support.idle import wait_until_idle
 from tests.support.server import RawResponse, Reply
@@ -106,17 +110,37 @@ async def test_clear_starts_a_new_chat(open_remote_window, server):
 
 
 @pytest.mark.parametrize(
-    ("text", "expected"),
+    ("remedies", "expected_options", "expected_commands"),
     [
-        ("Raise --max-tokens.", "Raise max_tokens with /set max_tokens N."),
-        ("Try --context 4096, or --server URL.", "Try /set context 4096, or /server URL."),
-        ("Try --model 1.5b --bits 4.", "Try /model 1.5b."),
-        ("(--no-loop-guard allows that)", "(/set loop_guard off allows that)"),
-        ("Start mlxchat without --no-save.", "Start mlxchat without --no-save."),
+        (
+            [Remedy("raise", {"max_tokens": None})],
+            "Raise --max-tokens.",
+            "Raise max_tokens with /set max_tokens N.",
+        ),
+        (
+            [Remedy("use", {"context": 4096}), Remedy("use", {"server": "URL"})],
+            "Use --context 4096 or --server URL.",
+            "Use /set context 4096 or /server URL.",
+        ),
+        (
+            [Remedy("close apps"), Remedy("use", {"model": "1.5b", "bits": 4})],
+            "Close apps, or use --model 1.5b --bits 4.",
+            "Close apps, or use /model 1.5b.",
+        ),
+        (
+            [Remedy("use", {"loop_guard": False})],
+            "Use --no-loop-guard.",
+            "Use /set loop_guard off.",
+        ),
+        ([Remedy("attach less", command="/detach")], "Attach less.", "Attach less (/detach)."),
     ],
 )
-def test_advice_names_the_window_command_for_an_option(text, expected):
-    assert adapt_advice(text) == expected
+def test_remedies_name_options_or_window_commands(remedies, expected_options, expected_commands):
+    cause = "A server said 'try --context 5'."
+    notice = Notice.from_error(UserError(cause, remedies=remedies))
+    [stored] = deserialize_message(serialize_message(Message("assistant", None, [notice]))).parts
+    assert stored.text == f"{cause} {expected_options}"
+    assert format_advice(stored.text, stored.remedies) == f"{cause} {expected_commands}"
 
 
 async def test_a_tiny_window_keeps_working(open_remote_window, server):

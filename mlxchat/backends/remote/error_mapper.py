@@ -12,6 +12,7 @@ from mlxchat.backends.remote.errors import (
     TransportError,
     UnpairedKeyError,
 )
+from mlxchat.core.remedy import Remedy
 from mlxchat.utils.sanitize import sanitize_line
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ _HINTS_BY_STATUS = {
     401: f"Set {API_KEY_VARIABLE} to a key that it accepts.",
     402: "Check the account's balance.",
     403: f"Check that the key in {API_KEY_VARIABLE} may use this model.",
-    404: "Check --model, and that the URL is the API's base, which usually ends in /v1.",
+    404: "The URL must be the API's base, which usually ends in /v1.",
     429: "It is limiting requests: wait, then try again.",
 }
 _VERSION_SEGMENT = re.compile(r"/v\d")
@@ -88,8 +89,12 @@ class ErrorMapper:
         hint = "Try again, or see its log." if status_code >= 500 else "Check the settings."
         hint = _HINTS_BY_STATUS.get(status_code, hint)
         error_type = ServerError
+        remedies = (
+            [Remedy("check it"), Remedy("check", {"model": None})] if status_code == 404 else []
+        )
         if location := response.headers.get("location"):
-            cause, hint = f"moved to {self.quote(location)}", "Give --server the new address."
+            cause, hint = f"moved to {self.quote(location)}", ""
+            remedies = [Remedy("give the new address to", {"server": None})]
         elif status_code in (401, 403) and is_key_withheld:
             error_type = UnpairedKeyError
             hint = (
@@ -101,7 +106,7 @@ class ErrorMapper:
             header = response.headers.get("retry-after", "")
             retry_after = float(header) if header.isdecimal() else 0
         message = f"The server at {self._url} answered {status_code} ({cause or 'no reason given'})"
-        return error_type(f"{message}. {hint}", status_code, cause, retry_after)
+        return error_type(f"{message}. {hint}".rstrip(), status_code, cause, retry_after, remedies)
 
     def _get_url_hint(self) -> str | None:
         if _VERSION_SEGMENT.search(urlsplit(self._url).path):

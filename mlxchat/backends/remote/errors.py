@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from mlxchat.core.errors import UserError
+from mlxchat.core.remedy import Remedy
 
 # Raised by reading JSON whose structure differs from the API's.
 MALFORMED_JSON_ERRORS = (
@@ -27,8 +28,9 @@ class ServerError(UserError):
         status_code: int = 0,
         server_message: str = "",
         retry_after: float | None = None,
+        remedies: Sequence[Remedy] = (),
     ) -> None:
-        super().__init__(message)
+        super().__init__(message, remedies=remedies)
         self.status_code = status_code
         self.server_message = server_message
         self.retry_after = retry_after

@@ -1,6 +1,7 @@
 """Notices about what a server did or cannot do."""
 
 from mlxchat.core.chat import FinishReason, Notice
+from mlxchat.core.remedy import Remedy
 from mlxchat.generation.stopping import ENDED_IN_REASONING, REASONING_LOOP
 
 CANNOT_CONTINUE = "cannot continue a reply (vLLM and llama-server can, and so can a local model)"
@@ -23,8 +24,10 @@ def create_no_answer_stop(close_notice: Notice) -> tuple[FinishReason, Notice]:
 
 
 def create_server_limit_notice(token_count: int, max_tokens: int) -> Notice:
-    return Notice(
+    return Notice.with_remedies(
         "length",
-        f"The server cut the reply off at its token limit, after {token_count:,} tokens. "
-        f"Raise its context length, or --max-tokens (now {max_tokens:,}).",
+        f"The server cut the reply off at its token limit, after {token_count:,} tokens "
+        f"of the {max_tokens:,} allowed.",
+        Remedy("raise its context length"),
+        Remedy("raise", {"max_tokens": None}),
     )

@@ -5,6 +5,7 @@ import re
 
 from mlxchat.core.chat import Notice
 from mlxchat.core.errors import ErrorCode, UserError
+from mlxchat.core.remedy import Remedy
 from mlxchat.core.request import ApiMessage, AssistantPrefix, GenerationRequest
 from mlxchat.core.token_estimate import estimate_tokens
 from mlxchat.generation.truncation import (
@@ -71,11 +72,12 @@ class PromptFitter:
             return None
         if reported_tokens >= (min_tokens := _count_min_tokens(self.messages)):
             return None
-        return Notice(
+        return Notice.with_remedies(
             "prompt_cut",
             f"The server seems to have cut the prompt: it read {reported_tokens:,} tokens of at "
-            f"least {min_tokens:,}. Raise its context length, "
-            "or set --context to drop whole turns.",
+            f"least {min_tokens:,}.",
+            Remedy("raise its context length"),
+            Remedy("drop whole turns by setting", {"context": None}),
         )
 
     def _estimate_prompt_tokens(self, messages: list[ApiMessage]) -> int:

@@ -116,7 +116,7 @@ class GenerationController:
         except UserError as error:
             if reply and pending and reply.id not in self._state.chat.messages:
                 input_state.queue.insert(0, pending)  # the turn was rolled back
-            if not (reply and Notice("error", str(error)) in reply.parts):
+            if not (reply and Notice.from_error(error) in reply.parts):
                 raise
             input_state.restore_queue()  # the transcript displays the error
         finally:

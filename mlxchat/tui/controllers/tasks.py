@@ -7,7 +7,7 @@ from typing import Any
 from textual.app import App
 
 from mlxchat.core.errors import UserError
-from mlxchat.tui.advice import adapt_advice
+from mlxchat.tui.advice import format_advice
 from mlxchat.tui.state import ChatState
 
 # The longest that a key, and the type-ahead behind it, waits for a file system or database read.
@@ -32,7 +32,7 @@ class TaskRunner:
         return task
 
     def show_error(self, error: UserError) -> None:
-        self._state.set_notification(adapt_advice(str(error)), is_error=True)
+        self._state.set_notification(format_advice(str(error), error.remedies), is_error=True)
 
 
 async def wait_within_key_timeout(task: asyncio.Task[Any]) -> None:

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.filesize import decimal
 
 from mlxchat.core.chat import Attachment, FinishReason, Message, Notice, ToolCall, ToolResult
-from mlxchat.tui.advice import adapt_advice
+from mlxchat.tui.advice import format_advice
 from mlxchat.tui.widgets.transcript.wrapping import (
     Row,
     Span,
@@ -62,7 +62,8 @@ def create_notice_rows(notice: Notice, width: int) -> list[Row]:
     marker = create_decoration_span(
         "! ", "error bold" if notice.kind == "error" else "warning bold"
     )
-    return _wrap_with_marker(marker, [Span(adapt_advice(notice.text), "muted italic")], width)
+    text = format_advice(notice.text, notice.remedies)
+    return _wrap_with_marker(marker, [Span(text, "muted italic")], width)
 
 
 def create_finish_rows(finish_reason: FinishReason, width: int) -> list[Row]:
