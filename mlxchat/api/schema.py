@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from mlxchat.api.errors import create_request_error, create_unsupported_error
 from mlxchat.core.config import SAMPLING_FIELDS, validate_setting
+from mlxchat.core.json_schema import find_depth_error
 
 MAX_CHOICES = 16
 MAX_STOP_STRINGS = 16
@@ -137,6 +138,9 @@ def decode_request(body: bytes) -> ChatCompletionRequest:
     except (ValueError, RecursionError) as error:
         raise create_request_error(None, f"The body is not a JSON object: {error}") from None
     fields = {name: value for name, value in fields.items() if value is not None}
+    for name, value in fields.items():
+        if cause := find_depth_error(value):
+            raise create_request_error(name, f"Invalid '{name}': {cause}.")
     sampling = {
         key: _convert_sampling_value(key, name, fields.pop(name))
         for key, name in SAMPLING_FIELDS.items()

@@ -15,6 +15,7 @@ from msgspec import Meta, inspect
 from mlxchat.core import paths
 from mlxchat.core.declaration import Scope, declare, get_declarations
 from mlxchat.core.errors import UserError
+from mlxchat.core.json_schema import is_inline_schema
 from mlxchat.core.request import SamplingParams, StoppingParams
 from mlxchat.utils.files import read_text
 from mlxchat.utils.sanitize import replace_surrogates
@@ -126,7 +127,7 @@ class Settings:
     )
     schema: _NonEmptyText | None = declare(
         None,
-        "FILE",
+        "FILE|JSON",
         "Answer with JSON that fits this JSON Schema.",
         Scope.WINDOW,
         is_off_when_unset=True,
@@ -305,7 +306,7 @@ def _validate_table(table: dict[str, Any], path: Path, location: str) -> Setting
             values[key] = validate_setting(key, value)
         except ValueError as error:
             raise UserError(f"{location}: '{raw_key}' {error}.") from error
-    if "schema" in values:
+    if "schema" in values and not is_inline_schema(values["schema"]):
         values["schema"] = str(path.parent / paths.expand_user(values["schema"]))
     return values
 

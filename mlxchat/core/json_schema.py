@@ -1,6 +1,7 @@
-"""Reads the JSON Schema file that `--schema` names, and validates values against a schema."""
+"""Reads the JSON Schema that `--schema` gives, and validates values against a schema."""
 
 import json
+import os
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -13,16 +14,52 @@ if TYPE_CHECKING:
     from jsonschema import ValidationError
 
 MAX_SCHEMA_BYTES = 2**20
+# Templates, validators and the grammar compiler all recurse; the last stops at 128 levels.
+MAX_JSON_DEPTH = 100
 
 
-def read_json_schema(path: str) -> dict[str, Any]:
+def is_inline_schema(source: str) -> bool:
+    """A file whose name starts with a brace is still a file."""
+    return source.lstrip().startswith("{") and not os.path.lexists(source)
+
+
+def read_json_schema(source: str) -> dict[str, Any]:
+    """`source` is the schema's JSON text, or the path of its file."""
+    is_inline = is_inline_schema(source)
+    text = source if is_inline else read_text(expand_user(source), MAX_SCHEMA_BYTES)
+    name = "The schema" if is_inline else source
     try:
-        schema: dict[str, Any] = json.loads(read_text(expand_user(path), MAX_SCHEMA_BYTES))
+        schema: dict[str, Any] = msgspec.json.decode(text)  # json.loads would take NaN and 1e999
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON: {error}.", ErrorCode.INVALID_REQUEST) from error
+        cause = _describe_syntax_error(text) or error
+        raise UserError(f"{name} is not valid JSON: {cause}.", ErrorCode.INVALID_REQUEST) from error
     if cause := find_schema_error(schema):
-        raise UserError(f"{path} is not a JSON Schema: {cause}.", ErrorCode.INVALID_REQUEST)
+        raise UserError(f"{name} is not a JSON Schema: {cause}.", ErrorCode.INVALID_REQUEST)
     return schema
+
+
+def _describe_syntax_error(text: str) -> str | None:
+    """The standard library names the line and the column, where msgspec names a byte offset."""
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError) as error:
+        return str(error)
+    return None
+
+
+def find_depth_error(value: Any) -> str | None:
+    """Why a JSON value is nested too deeply, or None if it is not."""
+    level = [value]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return None
+        level = [
+            child
+            for item in containers
+            for child in (item.values() if isinstance(item, dict) else item)
+        ]
+    return f"it is nested deeper than the limit of {MAX_JSON_DEPTH} levels"
 
 
 def find_schema_error(schema: Any) -> str | None:
@@ -32,6 +69,8 @@ def find_schema_error(schema: Any) -> str | None:
 
     if not isinstance(schema, dict) or not isinstance(schema.get("$schema", ""), str):
         return 'it must be an object, such as {"type": "object"}'
+    if cause := find_depth_error(schema):
+        return cause
     try:
         validator_for(schema, default=Draft202012Validator).check_schema(schema)
     except RecursionError:

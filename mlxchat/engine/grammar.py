@@ -25,15 +25,16 @@ class GrammarCompiler:
     def compile_schema(
         self, request: GenerationRequest, is_active: Callable[[], bool]
     ) -> "GrammarProcessor":
-        grammar = LLMatcher.grammar_from_json_schema(
-            request.response_schema or {}, defaults={"whitespace_pattern": _WHITESPACE_PATTERN}
-        )
+        try:
+            grammar = LLMatcher.grammar_from_json_schema(
+                request.response_schema or {}, defaults={"whitespace_pattern": _WHITESPACE_PATTERN}
+            )
+        except ValueError as error:  # of all JSON values, it rejects only a wide integer
+            value = str(error).rpartition(" ")[2]
+            raise _create_schema_error(f"an integer does not fit in 64 bits: {value}") from error
         matcher = LLMatcher(self._tokenizer, grammar, log_level=0)
         if matcher.is_error():
-            cause = matcher.get_error().strip().splitlines()[0][:300]
-            raise UserError(
-                f"The JSON Schema cannot be enforced: {cause}", ErrorCode.INVALID_REQUEST
-            )
+            raise _create_schema_error(matcher.get_error())
         answer = request.assistant_prefix.answer.lstrip() if request.assistant_prefix else ""
         answer_tokens = self._tokenizer.tokenize_str(answer)
         if matcher.try_consume_tokens(answer_tokens) < len(answer_tokens):
@@ -46,6 +47,14 @@ class GrammarCompiler:
             call_prefix = self._encoder.chat_format.render_call_prefix(request.tools)
             call_tokens = self._encoder.encode(call_prefix)
         return GrammarProcessor(matcher, self._tokenizer, is_active, bool(answer), call_tokens)
+
+
+def _create_schema_error(cause: str) -> UserError:
+    # A regex error has a heading, the pattern, a marker and then its cause.
+    first_line, *other_lines = cause.strip().splitlines()
+    details = [line.removeprefix("error: ") for line in other_lines if line.startswith("error: ")]
+    cause = " ".join([first_line, *details[:1]])[:300]
+    return UserError(f"The JSON Schema cannot be enforced: {cause}", ErrorCode.INVALID_REQUEST)
 
 
 class GrammarProcessor:

@@ -97,8 +97,25 @@ async def test_downloaded_model_is_listed_after_the_default(api, endless_reply_m
     assert (await ask_server(api)).answer == "Blue"
 
 
-@pytest.mark.parametrize("schema", [{"type": "objekt"}, {"$ref": "#/$defs/missing"}])
-async def test_schema_that_cannot_be_enforced_is_rejected(api, schema):
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ({"type": "objekt"}, "objekt"),
+        ({"$ref": "#/$defs/missing"}, "missing"),
+        ({"type": "integer", "maximum": 10**40}, f"64 bits: {10**40}"),
+        ({"enum": [-(10**20)]}, "64 bits"),
+        ({"type": "string", "pattern": "(?=a)"}, "look-around"),
+    ],
+)
+async def test_schema_that_cannot_be_enforced_is_rejected(api, schema, cause):
     response_format = {"type": "json_schema", "json_schema": {"schema": schema}}
     error = get_error(await api.post_chat(response_format=response_format, stream=True), 400)
-    assert "Schema" in error["message"]
+    assert "Schema" in error["message"] and cause in error["message"]
+
+
+async def test_deeply_nested_tool_parameters_are_rejected(api):
+    parameters = '{"not":' * 450 + "{}" + "}" * 450
+    tool = f'{{"type": "function", "function": {{"name": "a", "parameters": {parameters}}}}}'
+    body = f'{{"messages": [{{"role": "user", "content": "Hi"}}], "tools": [{tool}]}}'
+    error = get_error(await api.http.post("/chat/completions", content=body), 400)
+    assert error["param"] == "tools" and "100 levels" in error["message"]
