@@ -14,7 +14,7 @@ from mlxchat.documents.reader import IndexRange
 
 _MAX_DROPPED_CHARACTERS = 2**16
 _SPAN_SUFFIX = re.compile(r"(?P<path>.+):(?P<first>\d{1,12})(?P<dash>[-–](?P<last>\d{1,12})?)?")
-_GLOB_SYNTAX = re.compile(r"[*?[]|\{.*,.*\}")
+_GLOB_SYNTAX = re.compile(r"[*?[]|\{[^{},]*+,[^{}]*+\}")
 
 
 class PathArgument(NamedTuple):

@@ -13,7 +13,7 @@ from mlxchat.documents.exclusions import Exclusion, ExclusionRules
 
 MAX_WALK_ENTRIES = 200_000
 _RECURSIVE = "**"
-_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_BRACES = re.compile(r"\{([^{},]*+,[^{}]*+)\}")
 
 
 class WalkEntry(NamedTuple):

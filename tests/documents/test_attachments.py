@@ -94,8 +94,9 @@ def test_ignore_rules_agree_with_git(project):
     directories = ["", "a/", "b/", "a/b/", "b/a/", "a/b/a/"]
     write_files(project, {d + name: "x" for d in directories for name in ("x.c", "y.h", "z")})
     patterns = "a b/ /a *.c a/b a/* * */ **/z a/** b/**/x.c ?.h /z [xy].* a/*/z z/".split()  # noqa: SIM905
+    patterns += ["*.*c", "**/a/**/b/**/?", "*/**/**/*z*", "[!x]*", "[^a-x].?", "\\z ", "#a", "**"]
     subprocess.run(["git", "init", "-q"], check=True)
-    for _ in range(60):
+    for _ in range(100):
         ignore_files = {
             f"{directory}.gitignore": "\n".join(
                 generator.choice(["", "!"]) + pattern for pattern in generator.sample(patterns, 3)
@@ -109,6 +110,20 @@ def test_ignore_rules_agree_with_git(project):
         expected = {path for path in git_output.split() if ".gitignore" not in path}
         actual = {entry.relative_path for entry in walk_directory(project) if not entry.skip_reason}
         assert actual == expected, ignore_files
+
+
+@pytest.mark.parametrize("pattern", ["*a" * 30 + "*b", "*?" * 30 + "b", "**/a*/" * 15 + "b"])
+def test_pattern_with_many_wildcards_does_not_backtrack(project, pattern):
+    names = ["a" * 60, "a/" * 60 + "a"]
+    write_files(project, dict.fromkeys(names, "x") | {".gitignore": pattern})
+    assert sorted(load_names(".")) == sorted(names)
+    with pytest.raises(UserError, match="No file matches"):
+        load_attachments([pattern])
+
+
+def test_glob_with_many_open_braces_does_not_backtrack():
+    with pytest.raises(UserError, match="No file matches"):
+        load_attachments(["*" + "{," * 20_000, "{," * 20_000])
 
 
 @pytest.mark.parametrize(
