@@ -1,8 +1,14 @@
-"""Origins, loopback addresses and proxy settings."""
+"""Origins, loopback addresses, and HTTP clients that follow the proxy settings."""
 
 import ipaddress
 import os
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
+
+from mlxchat.core.errors import UserError
+
+if TYPE_CHECKING:
+    import httpx2
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
@@ -20,6 +26,22 @@ def is_loopback_host(hostname: str) -> bool:
     except ValueError:
         return hostname.lower().rstrip(".").rpartition(".")[2] == "localhost"
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def create_http_client(url: str, verify: bool = True, **options: Any) -> "httpx2.AsyncClient":
+    """A client for the origin of `url`. It blocks to import and load certificates."""
+    import httpx2
+    import socksio  # noqa: F401 (imported here, off the event loop)
+
+    normalize_proxy_environment()
+    try:
+        transport = httpx2.AsyncHTTPTransport(verify=verify) if should_bypass_proxy(url) else None
+        return httpx2.AsyncClient(verify=verify, transport=transport, **options)
+    except (ValueError, OSError, httpx2.InvalidURL):
+        raise UserError(
+            "The proxy or certificate settings are invalid. Check ALL_PROXY, HTTP_PROXY, "
+            "HTTPS_PROXY and SSL_CERT_FILE. A proxy must be http, https or socks5."
+        ) from None
 
 
 def should_bypass_proxy(url: str) -> bool:

@@ -16,8 +16,7 @@ from mlxchat.backends.remote.sse import (
     EventTooLargeError,
     ServerSentEvent,
 )
-from mlxchat.core.errors import UserError
-from mlxchat.utils.http import normalize_proxy_environment, should_bypass_proxy
+from mlxchat.utils.http import create_http_client
 
 if TYPE_CHECKING:
     import httpx2
@@ -161,24 +160,13 @@ class HttpClient:
 
 def _create_client(url: str) -> "httpx2.AsyncClient":
     import httpx2
-    import socksio  # noqa: F401 (imported here, off the event loop)
 
-    normalize_proxy_environment()
-    verify = urlsplit(url).scheme == "https"  # loading certificates is slow
-    try:
-        return httpx2.AsyncClient(
-            headers={"Content-Type": "application/json", "Accept-Encoding": "identity"},
-            timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT_SECONDS),
-            verify=verify,
-            transport=httpx2.AsyncHTTPTransport(verify=verify)
-            if should_bypass_proxy(url)
-            else None,
-        )
-    except (ValueError, OSError, httpx2.InvalidURL):
-        raise UserError(
-            "The proxy or certificate settings are invalid. Check ALL_PROXY, HTTP_PROXY, "
-            "HTTPS_PROXY and SSL_CERT_FILE. A proxy must be http, https or socks5."
-        ) from None
+    return create_http_client(
+        url,
+        verify=urlsplit(url).scheme == "https",  # loading certificates is slow
+        headers={"Content-Type": "application/json", "Accept-Encoding": "identity"},
+        timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT_SECONDS),
+    )
 
 
 def _is_error(payload: JsonObject) -> bool:

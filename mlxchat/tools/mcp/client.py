@@ -20,7 +20,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from mlxchat.tools.base import ToolError
 from mlxchat.tools.mcp.config import ServerConfig
-from mlxchat.utils.http import normalize_proxy_environment, should_bypass_proxy
+from mlxchat.utils.http import create_http_client
 
 MAX_MESSAGE_BYTES = 16 * 2**20
 MAX_TOOL_COUNT = 1000
@@ -117,15 +117,12 @@ class McpClient:
                 yield streams
 
     def _create_http_client(self, *_: Any, **__: Any) -> httpx2.AsyncClient:
-        normalize_proxy_environment()
-        return httpx2.AsyncClient(
+        return create_http_client(
+            self._config.url,
             # Not compressed, so that the limit on a message's size applies to the decoded bytes.
             headers={**self._config.headers, "Accept-Encoding": "identity"},
             timeout=httpx2.Timeout(30, read=None),
             event_hooks={"response": [self._inspect_response]},
-            transport=httpx2.AsyncHTTPTransport()
-            if should_bypass_proxy(self._config.url)
-            else None,
         )
 
     async def _inspect_response(self, response: httpx2.Response) -> None:
