@@ -72,6 +72,9 @@ class Backend(Protocol):
     async def count_tokens(self, text: str) -> int:
         """The token count of `text`; an estimate if there is no tokenizer."""
 
+    async def count_prompt_tokens(self, request: GenerationRequest) -> int:
+        """The same for a whole prompt, with its template and tools, before any truncation."""
+
     async def close(self, *, unload: bool = False) -> None:
         """Close the connections. `load` may be called again.
 

@@ -216,6 +216,8 @@ class ModelManager:
                 result = engine.render_prompt(command.request)
             case rpc.CountTokens():
                 result = engine.count_tokens(command.text)
+            case rpc.CountPromptTokens():
+                result = engine.encoder.count_prompt_tokens(command.request)
         self.pool.publish_statuses()
         job.client.send(rpc.create_result(command.request_id, result))
 

@@ -19,6 +19,7 @@ from mlxchat.core.remedy import Remedy
 from mlxchat.core.request import ApiMessage, AssistantPrefix, GenerationRequest, ToolSpec
 from mlxchat.generation.stopping import ZERO_BUDGET
 from mlxchat.generation.truncation import truncate_history
+from mlxchat.protocol.openai import merge_user_messages
 
 # Inserted into a control token's text, so that neither template nor tokenizer recognizes it.
 _ESCAPE_SENTINEL = secrets.token_hex(12)
@@ -80,9 +81,13 @@ class PromptEncoder:
     def count_tokens(self, text: str) -> int:
         return len(self._encode_escaped(self._escape_control_tokens(text)))
 
+    def count_prompt_tokens(self, request: GenerationRequest) -> int:
+        messages = merge_user_messages(request.messages)
+        return len(self._encode_escaped(self._render_prompt(messages, request)))
+
     def encode_request(self, request: GenerationRequest, context_length: int) -> EncodedPrompt:
         def count_prompt_tokens(messages: list[ApiMessage]) -> int:
-            return len(self._encode_escaped(self._render_prompt(messages, request)))
+            return self.count_prompt_tokens(replace(request, messages=messages))
 
         messages, truncation_notice = truncate_history(request, context_length, count_prompt_tokens)
         text, markers = self._render_prompt(messages, request), self.chat_format.markers

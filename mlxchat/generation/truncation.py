@@ -1,5 +1,6 @@
 """Drops the oldest turns of a chat so that its prompt fits the context."""
 
+import bisect
 import itertools
 from collections.abc import Callable, Sequence
 
@@ -10,6 +11,7 @@ from mlxchat.core.request import ApiMessage, GenerationRequest
 from mlxchat.protocol.openai import merge_user_messages
 
 MIN_REPLY_TOKENS = 128
+GAP_MESSAGE = {"role": "user", "content": "[Earlier turns of this conversation are missing.]"}
 
 Turn = list[ApiMessage]  # a user message and the messages that follow it
 
@@ -28,18 +30,23 @@ def join_turns(*groups: Sequence[ApiMessage]) -> list[ApiMessage]:
     return merge_user_messages(list(itertools.chain(*groups)))
 
 
+def get_max_prompt_tokens(context_length: int, max_reply_tokens: int) -> int:
+    """A quarter of the context is reserved for the reply."""
+    return context_length - max(MIN_REPLY_TOKENS, min(max_reply_tokens, context_length // 4))
+
+
 def truncate_history(
     request: GenerationRequest, context_length: int, count_tokens: Callable[[list[ApiMessage]], int]
 ) -> tuple[list[ApiMessage], Notice | None]:
     """The messages to send. `count_tokens` measures a whole prompt.
 
+    No turn is kept before a dropped one, which may have corrected it.
     The result depends only on the chat and changes in large steps, so most turns start with the
     same tokens as the previous turn and reuse its KV cache.
     """
     system, turns = split_turns(request.messages)
     *earlier, newest = turns or [[]]
-    reply_tokens = max(MIN_REPLY_TOKENS, min(request.stopping.max_tokens, context_length // 4))
-    max_prompt_tokens = context_length - reply_tokens
+    max_prompt_tokens = get_max_prompt_tokens(context_length, request.stopping.max_tokens)
     messages = join_turns(request.messages)
     if (total_tokens := count_tokens(messages)) <= max_prompt_tokens:
         return messages, None
@@ -66,27 +73,27 @@ def truncate_history(
     if not earlier:
         return messages, None
 
-    # The first user message usually states the problem, so it is dropped last.
-    first, *middle = earlier
-    head = next((part for part in (first, first[:1]) if count_with(part) <= max_prompt_tokens), [])
-    if head != first:
-        total_tokens = count_with(head, *middle)
-    step = max(1, max_prompt_tokens // 3)
-    excess = -(-(total_tokens - max_prompt_tokens) // step) * step
-    dropped_count = 0
-    while dropped_count < len(middle) and (
-        excess > 0 or count_with(head, *middle[dropped_count:]) > max_prompt_tokens
+    turn_tokens = [count_with(turn) - newest_tokens for turn in earlier]
+    dropped_count = count_dropped_turns(turn_tokens, total_tokens, max_prompt_tokens)
+    while dropped_count < len(earlier) and (
+        count_with([GAP_MESSAGE], *earlier[dropped_count:]) > max_prompt_tokens
     ):
-        excess -= count_with(middle[dropped_count]) - newest_tokens
         dropped_count += 1
-    messages = join_turns(system, head, *middle[dropped_count:], newest)
-    return messages, _create_notice(dropped_count + (head != first), context_length, bool(head))
+    messages = join_turns(system, [GAP_MESSAGE], *earlier[dropped_count:], newest)
+    return messages, create_gap_notice(dropped_count, context_length)
 
 
-def _create_notice(dropped_count: int, context_length: int, kept_first: bool) -> Notice:
+def count_dropped_turns(turn_tokens: Sequence[int], total_tokens: int, max_tokens: int) -> int:
+    """How many of the oldest turns must go. The count changes in steps of a third of the prompt."""
+    step = max(1, max_tokens // 3)
+    excess = -(-(total_tokens - max_tokens) // step) * step
+    dropped_tokens = list(itertools.accumulate(turn_tokens, initial=0))
+    return min(bisect.bisect_left(dropped_tokens, excess), len(turn_tokens))
+
+
+def create_gap_notice(dropped_count: int, context_length: int) -> Notice:
     turns = "1 earlier turn was" if dropped_count == 1 else f"{dropped_count} earlier turns were"
-    first = " The first question was kept." if kept_first else ""
     return Notice(
         "turns_dropped",
-        f"{turns} left out of the prompt to fit the context of {context_length:,} tokens.{first}",
+        f"{turns} left out of the prompt to fit the context of {context_length:,} tokens.",
     )

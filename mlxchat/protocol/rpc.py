@@ -140,6 +140,10 @@ class CountTokens(RpcMessage):
     text: str
 
 
+class CountPromptTokens(RpcMessage):
+    request: GenerationRequest
+
+
 class ReleaseCache(RpcMessage):
     """There is no response."""
 
@@ -177,7 +181,8 @@ class Failure(RpcMessage):
     remedies: tuple[Remedy, ...] = ()
 
 
-ModelCommand = LoadModel | Generate | RenderPrompt | CountTokens  # these load the model if needed
+# These load the model if needed.
+ModelCommand = LoadModel | Generate | RenderPrompt | CountTokens | CountPromptTokens
 ManagerCommand = ModelCommand | UnloadModel | Prefetch | ReleaseCache | Abort | EndReasoning
 Command = Register | GetStatus | Shutdown | ManagerCommand
 Response = Greeting | EventResponse | Result | Failure

@@ -10,6 +10,7 @@ from mlxchat.backends.remote.errors import MultipleModelsError
 from mlxchat.core.chat import Message, Reasoning, Text, ToolCall, ToolResult
 from mlxchat.core.errors import UserError
 from mlxchat.core.request import ToolSpec
+from mlxchat.generation.truncation import GAP_MESSAGE
 from mlxchat.protocol.openai import convert_messages
 from tests.support.replies import (
     ask_server,
@@ -112,8 +113,15 @@ async def test_more_turns_are_dropped_after_a_context_error():
         result = await ask_server(server, history=LONG_CHAT)
     first, second = (body["messages"] for body in server.requests)
     assert 60 > len(first) > len(second)
-    assert (second[:2], second[-1:]) == (LONG_CHAT[0], create_turn("Why?"))
+    assert second[0]["content"].startswith(GAP_MESSAGE["content"])
+    assert second[-3:] == [*LONG_CHAT[-1], *create_turn("Why?")]
     assert result.notices["turns_dropped"].startswith(f"{30 - len(second) // 2} earlier turns")
+
+
+async def test_retries_end_when_only_the_gap_and_the_newest_turn_are_left():
+    with MockServer(*[CONTEXT_ERROR] * 30, context=1024) as server:
+        assert "too long for the server" in (await ask_server(server, history=LONG_CHAT)).error
+    assert server.requests[-1]["messages"] == create_turn(f"{GAP_MESSAGE['content']}\n\nWhy?")
 
 
 async def test_context_length_is_parsed_from_an_error():
@@ -132,7 +140,9 @@ async def test_message_is_rejected_locally_only_above_its_lower_bound():
         assert not server.requests
         borderline_message = "internationalization " * 300
         assert (await ask_server(server, borderline_message, history=LONG_CHAT)).answer == "4"
-        assert server.requests[0]["messages"] == create_turn(borderline_message)
+        assert server.requests[0]["messages"] == create_turn(
+            f"{GAP_MESSAGE['content']}\n\n{borderline_message}"
+        )
         assert "You asked for 1500" in (await ask_server(server, borderline_message)).error
 
 

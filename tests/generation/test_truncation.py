@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from mlxchat.core.chat import Attachment, Message, Notice, Reasoning, Text, ToolCall, ToolResult
 from mlxchat.core.errors import ErrorCode, UserError
 from mlxchat.generation.truncation import (
+    GAP_MESSAGE,
     MIN_REPLY_TOKENS,
     join_turns,
     split_turns,
@@ -86,29 +87,29 @@ def test_a_message_is_refused_only_when_it_leaves_under_128_tokens():
     st.integers(256, 2000),
     st.sampled_from([None, "Be brief."]),
 )
-def test_truncation_keeps_first_and_newest_turns(sizes, newest_size, context, system):
+def test_truncation_keeps_the_newest_turns_and_marks_the_gap(sizes, newest_size, context, system):
     earlier = [create_turn(f"q{n} " * q, f"a{n} " * a) for n, (q, a) in enumerate(sizes)]
     request = create_request("new " * newest_size, earlier, system=system)
     preamble, (*_, newest) = split_turns(request.messages)
     messages, notice = truncate_history(request, context, count_tokens)
-    assert count_tokens(messages) <= context - MIN_REPLY_TOKENS
-
-    words = " ".join(message["content"] for message in messages).split()
-    retained_indices = [
-        n for n, (q, a) in enumerate(sizes) if f"q{n}" in words and (f"a{n}" in words or not a)
-    ]
-    later_indices = [n for n in retained_indices if n]
-    assert later_indices == list(range(len(sizes) - len(later_indices), len(sizes)))
-    head = earlier[0] if 0 in retained_indices else earlier[0][:1] if "q0" in words else []
-    assert messages == join_turns(preamble, head, *(earlier[n] for n in later_indices), newest)
-    if sizes and not head:
-        with_user_message = join_turns(preamble, earlier[0][:1], newest)
-        assert count_tokens(with_user_message) > context - max(MIN_REPLY_TOKENS, context // 4)
-    if dropped := len(sizes) - len(retained_indices):
-        assert notice.text.startswith(f"{dropped} earlier turn")
-        assert ("first question was kept" in notice.text) == bool(head)
+    assert count_tokens(messages) <= context - MIN_REPLY_TOKENS + count_tokens([GAP_MESSAGE])
+    if notice:
+        retained_turns = earlier[int(notice.text.split()[0]) :]
+        assert len(retained_turns) < len(earlier)
+        assert messages == join_turns(preamble, [GAP_MESSAGE], *retained_turns, newest)
+        assert not retained_turns or count_tokens(messages) <= context - MIN_REPLY_TOKENS
     else:
-        assert notice is None
+        assert messages == join_turns(request.messages)
+
+
+def test_no_turn_outlives_its_correction():
+    turns = [create_turn("My dog is Biscuit.", "Nice."), create_turn("No, he is Waffles.", "OK.")]
+    for turn_count in range(30):
+        request = create_request("His name?", turns + [create_turn("q " * 20, "a")] * turn_count)
+        prompt = str(truncate_history(request, 512, count_tokens)[0])
+        assert "Waffles" in prompt or "Biscuit" not in prompt
+        assert ("Biscuit" in prompt) != (GAP_MESSAGE["content"] in prompt)
+    assert "Waffles" not in prompt
 
 
 @pytest.mark.parametrize("first", [create_turn("q " * 5000, "a"), create_turn("q", "a " * 5000)])

@@ -11,6 +11,7 @@ from mlxchat.backends.remote.credentials import Credentials
 from mlxchat.backends.remote.generation import RemoteGeneration
 from mlxchat.backends.remote.http_client import HttpClient
 from mlxchat.backends.remote.model import RemoteModel
+from mlxchat.backends.remote.prompt_fitter import estimate_prompt_tokens
 from mlxchat.core.events import Event, ModelInfo, Progress
 from mlxchat.core.request import GenerationRequest
 from mlxchat.core.token_estimate import estimate_tokens
@@ -71,6 +72,9 @@ class RemoteBackend:
 
     async def count_tokens(self, text: str) -> int:
         return estimate_tokens(text)
+
+    async def count_prompt_tokens(self, request: GenerationRequest) -> int:
+        return estimate_prompt_tokens(request, request.messages)
 
     async def close(self, *, unload: bool = False) -> None:
         self._model = None

@@ -9,6 +9,7 @@ from mlxchat.core.remedy import Remedy
 from mlxchat.core.request import ApiMessage, AssistantPrefix, GenerationRequest
 from mlxchat.core.token_estimate import estimate_tokens
 from mlxchat.generation.truncation import (
+    GAP_MESSAGE,
     MIN_REPLY_TOKENS,
     join_turns,
     split_turns,
@@ -28,12 +29,18 @@ def _count_min_tokens(messages: list[ApiMessage]) -> int:
     return sum(_PRETOKEN.subn("", message["content"])[1] for message in messages)
 
 
+def estimate_prompt_tokens(request: GenerationRequest, messages: list[ApiMessage]) -> int:
+    """The size of `request` with `messages` in place of its own."""
+    prefix = request.assistant_prefix or AssistantPrefix()
+    tools = [tool.to_openai() for tool in request.tools if request.tool_choice != "none"]
+    fixed_tokens = estimate_tokens(prefix.reasoning + prefix.answer + json.dumps(tools))
+    texts = (message["content"] + str(message.get("tool_calls", "")) for message in messages)
+    return fixed_tokens + sum(_MESSAGE_OVERHEAD_TOKENS + estimate_tokens(text) for text in texts)
+
+
 class PromptFitter:
     def __init__(self, request: GenerationRequest, server_context_length: int | None) -> None:
         self._request = request
-        prefix = request.assistant_prefix or AssistantPrefix()
-        tools = [tool.to_openai() for tool in request.tools if request.tool_choice != "none"]
-        self._fixed_tokens = estimate_tokens(prefix.reasoning + prefix.answer + json.dumps(tools))
         known_lengths = filter(None, (server_context_length, request.context_length))
         self._context_length = min(known_lengths, default=None)
         self._estimate_scale = 1.0
@@ -59,7 +66,7 @@ class PromptFitter:
         known_lengths = filter(None, (self._context_length, match and int(match[1])))
         self._context_length = min(known_lengths, default=self.estimated_tokens + MIN_REPLY_TOKENS)
         rejected_messages = self.messages
-        if rejected_messages == self._get_newest_turn():
+        if rejected_messages in (self._get_newest_turn(), self._get_newest_turn(GAP_MESSAGE)):
             return False
         while self.messages == rejected_messages:
             self._estimate_scale *= _ESTIMATE_GROWTH_FACTOR
@@ -81,9 +88,7 @@ class PromptFitter:
         )
 
     def _estimate_prompt_tokens(self, messages: list[ApiMessage]) -> int:
-        texts = (message["content"] + str(message.get("tool_calls", "")) for message in messages)
-        message_tokens = sum(_MESSAGE_OVERHEAD_TOKENS + estimate_tokens(text) for text in texts)
-        return round(self._estimate_scale * (self._fixed_tokens + message_tokens))
+        return round(self._estimate_scale * estimate_prompt_tokens(self._request, messages))
 
     def _fit_messages(self) -> tuple[list[ApiMessage], Notice | None]:
         request, context_length = self._request, self._context_length
@@ -105,6 +110,6 @@ class PromptFitter:
             lambda messages: self._estimate_prompt_tokens(messages) - excess_tokens,
         )
 
-    def _get_newest_turn(self) -> list[ApiMessage]:
+    def _get_newest_turn(self, *preceding: ApiMessage) -> list[ApiMessage]:
         system_messages, turns = split_turns(self._request.messages)
-        return join_turns(system_messages, *turns[-1:])
+        return join_turns(system_messages, preceding, *turns[-1:])
