@@ -3,6 +3,7 @@
 import copy
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -16,6 +17,10 @@ MAX_TITLE_LENGTH = 60
 # The bounds are checked when a record is deserialized.
 TokenCount = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 NonNegativeFloat = Annotated[float, msgspec.Meta(ge=0, le=2**63)]
+
+
+# How a file that does not fit the context is read: by matching passages, or whole, in parts.
+LongInputMode = Literal["search", "scan"]
 
 
 def generate_id() -> str:
@@ -39,6 +44,7 @@ class Attachment:
     name: str
     text: str
     note: str | None = None  # a detected encoding or format, or what the text omits
+    long_input: LongInputMode | None = None  # if set, a prompt holds only excerpts or notes
 
     @property
     def label(self) -> str:
@@ -61,11 +67,12 @@ class ToolResult:
 
 @dataclass(frozen=True)
 class Notice:
-    """A status message from the application. It is displayed and saved, but never in a prompt."""
+    """A status message from the application. It is displayed and saved, but in no later prompt."""
 
     kind: str
     text: str
     remedies: tuple[Remedy, ...] = field(default=(), compare=False)  # those that `text` ends with
+    detail: str | None = None  # the excerpts or notes that the model was sent for this reply
 
     @classmethod
     def with_remedies(cls, kind: str, cause: str, *remedies: Remedy) -> "Notice":
@@ -157,6 +164,14 @@ class Draft:
     attachments: tuple[Attachment, ...] = ()
 
 
+@dataclass(frozen=True)
+class Summary:
+    """Stands in a prompt for a branch up to one reply. It applies only below that reply."""
+
+    text: str
+    is_automatic: bool = True  # False if the user requested or corrected it
+
+
 @dataclass(eq=False)
 class Chat:
     """Editing and regenerating add a sibling, so no message is ever overwritten."""
@@ -167,6 +182,7 @@ class Chat:
     head: str | None = None  # the id of the last message of the active branch
     id: str = field(default_factory=generate_id)
     created: float = field(default_factory=time.time)
+    summaries: dict[str, Summary] = field(default_factory=dict)  # by the last covered message's id
 
     def add_message(self, message: Message) -> None:
         self.messages[message.id] = message
@@ -188,6 +204,10 @@ class Chat:
         """The messages of the active branch, oldest first."""
         return self.get_path_to(self.head)
 
+    def find_summarized_message(self, path: Sequence[Message]) -> Message | None:
+        """The last message of `path` that has a summary."""
+        return next((message for message in reversed(path) if message.id in self.summaries), None)
+
     def get_siblings(self, message: Message) -> list[Message]:
         """Every version of `message`, itself included, oldest first."""
         return [other for other in self.messages.values() if other.parent == message.parent]
@@ -204,4 +224,5 @@ class Chat:
     def copy(self) -> "Chat":
         """A snapshot with the same id, which another thread can read."""
         messages = {message.id: message.copy() for message in self.messages.values()}
-        return Chat(self.title, dict(self.settings), messages, self.head, self.id, self.created)
+        settings, summaries = dict(self.settings), dict(self.summaries)
+        return Chat(self.title, settings, messages, self.head, self.id, self.created, summaries)

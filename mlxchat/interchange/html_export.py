@@ -11,7 +11,12 @@ from mlxchat.markup.html_renderer import render_code_html, render_markdown_html,
 def render_html_page(chat: Chat) -> str:
     title = escape(labels.format_title(chat))
     system = chat.settings.get("system")
-    messages = "\n".join(map(_render_message, chat.get_active_path()))
+    path = chat.get_active_path()
+    sections = list(map(_render_message, path))
+    if message := chat.find_summarized_message(path):
+        summary = _render_collapsed(labels.SUMMARY_CAPTION, chat.summaries[message.id].text)
+        sections.insert(path.index(message) + 1, summary)
+    messages = "\n".join(sections)
     return f"""<!doctype html>
 <html>
 <head>
@@ -71,7 +76,7 @@ def _render_part(message: Message, part: Part) -> str:
         return render_markdown_html(part.text)
     return (
         _render_notice(part.text)
-        if isinstance(part, Notice)
+        if isinstance(part, Notice) and not part.detail
         else _render_collapsed(*labels.get_caption_and_text(part))
     )
 

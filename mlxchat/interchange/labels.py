@@ -2,8 +2,9 @@
 
 from datetime import UTC, datetime
 
-from mlxchat.core.chat import Attachment, Chat, Message, Reasoning, ToolCall, ToolResult
+from mlxchat.core.chat import Attachment, Chat, Message, Notice, Reasoning, ToolCall, ToolResult
 
+SUMMARY_CAPTION = "Summary of the chat so far"
 _FINISH_REASON_LABELS = {
     "length": "Cut off by the token limit.",
     "loop": "Cut off because it repeated itself.",
@@ -38,10 +39,12 @@ def format_reasoning_statistics(message: Message, reasoning: Reasoning) -> list[
     return [*seconds, tokens] if reasoning.tokens else seconds
 
 
-def get_caption_and_text(part: Attachment | ToolCall | ToolResult) -> tuple[str, str]:
+def get_caption_and_text(part: Attachment | Notice | ToolCall | ToolResult) -> tuple[str, str]:
     """For a part that is displayed collapsed."""
     if isinstance(part, ToolCall):
         return f"Tool call: {part.name}", part.arguments
     if isinstance(part, ToolResult):
         return "Tool error" if part.failed else "Tool result", part.text
+    if isinstance(part, Notice):
+        return part.text, part.detail or ""
     return f"File: {part.name}", part.text

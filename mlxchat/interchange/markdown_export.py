@@ -20,12 +20,17 @@ def render_markdown_document(chat: Chat) -> str:
     ]
     if system := chat.settings.get("system"):
         blocks.append(_render_details("System prompt", _render_paragraphs(system)))
-    for message in chat.get_active_path():
+    path = chat.get_active_path()
+    summarized_message = chat.find_summarized_message(path)
+    for message in path:
         blocks += [
             f"## {labels.format_role(message)}",
             *(_render_part(message, p) for p in message.parts),
         ]
         blocks.append(_render_notice(labels.format_finish_reason(message)))
+        if message is summarized_message:
+            summary = _render_paragraphs(chat.summaries[message.id].text)
+            blocks.append(_render_details(labels.SUMMARY_CAPTION, summary))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -36,7 +41,7 @@ def _render_part(message: Message, part: Part) -> str:
     if isinstance(part, Reasoning):
         caption = " · ".join(["Thought", *labels.format_reasoning_statistics(message, part)])
         return _render_details(caption, _render_paragraphs(part.text)) if part.text.strip() else ""
-    if isinstance(part, Notice):
+    if isinstance(part, Notice) and not part.detail:
         return _render_notice(part.text)
     caption, text = labels.get_caption_and_text(part)
     return _render_details(caption, render_github_code(text))

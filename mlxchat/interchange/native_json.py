@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from mlxchat.core.chat import Chat
+from mlxchat.core.chat import Chat, Summary
 from mlxchat.core.config import MODEL_SOURCE_KEYS, PER_CHAT_KEYS, validate_setting
 from mlxchat.interchange.serialization import (
     JsonObject,
@@ -33,11 +33,13 @@ class _ChatRecord(msgspec.Struct):
     messages: list[Any]
     title: str = ""
     settings: JsonObject = {}
+    summaries: dict[str, Summary] = {}
     head: str | None = None
     created: Timestamp = msgspec.field(default_factory=time.time)
 
 
 def serialize_chat(chat: Chat) -> JsonObject:
+    summaries = {key: vars(chat.summaries[key]) for key in chat.messages if key in chat.summaries}
     return {
         "format": FORMAT_NAME,
         "version": FORMAT_VERSION,
@@ -47,6 +49,7 @@ def serialize_chat(chat: Chat) -> JsonObject:
         "settings": chat.settings,
         "head": chat.head,
         "messages": [serialize_message(message) for message in chat.messages.values()],
+        **({"summaries": summaries} if summaries else {}),
     }
 
 
@@ -79,6 +82,9 @@ def parse_chat(value: JsonObject) -> Chat:
         chat.head = _sanitize_id(record.head)
     if chat.head not in chat.messages:
         raise ValueError("`head` is not one of its messages")
+    chat.summaries = {_sanitize_id(key): summary for key, summary in record.summaries.items()}
+    if any(key not in chat.messages or chat.messages[key].role == "user" for key in chat.summaries):
+        raise ValueError("a key of `summaries` is not the id of one of its replies")
     return chat
 
 

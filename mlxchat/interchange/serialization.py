@@ -134,6 +134,9 @@ def replace_chat_surrogates(chat: Chat) -> Chat:
     for message in chat.messages.values():
         message.model = replace_surrogates(message.model)
         message.parts = [clean_part(part) for part in message.parts]
+    for message_id, summary in chat.summaries.items():
+        text = replace_surrogates(summary.text)
+        chat.summaries[message_id] = dataclasses.replace(summary, text=text)
     return chat
 
 

@@ -44,6 +44,10 @@ def _convert_active_path(chat: Chat) -> list[ApiMessage]:
         if message.role == "user":
             messages.append({"role": "user", "content": format_user_message(message)})
             continue
+        # Without the excerpts that it was based on, an answer would teach the model to invent.
+        for notice in message.notices:
+            if notice.kind in ("excerpts", "scanned") and notice.detail and messages:
+                messages[-1]["content"] = f"{notice.detail}\n\n{messages[-1]['content']}"
         reply = convert_reply(message, include_reasoning=True)
         for converted in reply:
             messages.append(converted)

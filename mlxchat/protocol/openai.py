@@ -34,7 +34,11 @@ def format_user_message(message: Message) -> str:
     files = [
         f"[file name]: {file.name}\n[file content begin]\n{file.text}\n[file content end]"
         for file in message.attachments
+        if not file.long_input
     ]
+    if names := [file.name for file in message.attachments if file.long_input]:
+        others = f" and {len(names) - 3:,} more" if names[3:] else ""
+        files.append(f"[attached, too long to show whole]: {', '.join(names[:3])}{others}")
     return "\n".join(filter(None, [*files, message.text]))
 
 

@@ -38,8 +38,8 @@ class ChatStore:
     ) -> Callable[[], None]:
         """Take a snapshot of `chat` without I/O, and return the function that writes it.
 
-        That writes the `modified` messages, and the messages and settings that were added, changed
-        or removed since the chat was loaded or saved. `setting_keys` are those that the user just
+        That writes the `modified` messages, and the messages, summaries and settings that
+        changed since the chat was loaded or saved. `setting_keys` are those that the user just
         set, which replace another client's values. A chat that another client deleted stays
         deleted until it has a new user message.
         """
@@ -48,7 +48,10 @@ class ChatStore:
         writer = self._writers.setdefault(chat, ChatWriter(self.database))
         copies = {m.id: m.copy() for m in modified if m.id in chat.messages}
         snapshot = dataclasses.replace(
-            chat, settings=dict(chat.settings), messages=chat.messages | copies
+            chat,
+            settings=dict(chat.settings),
+            messages=chat.messages | copies,
+            summaries=dict(chat.summaries),
         )
         explicit_keys = tuple(setting_keys)
         return lambda: writer.write_chat(snapshot, copies, explicit_keys, is_durable)

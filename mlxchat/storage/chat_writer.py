@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from mlxchat.core.chat import Chat, Message, generate_id
+from mlxchat.core.chat import Chat, Message, Summary, generate_id
 from mlxchat.core.config import MODEL_SOURCE_KEYS
 from mlxchat.core.errors import SaveError
 from mlxchat.storage import queries
@@ -28,6 +28,7 @@ class _Baseline:
     revisions: dict[str, MessageRevision] = field(default_factory=dict)  # by the client's id
     settings: dict[str, Any] = field(default_factory=dict)
     head: str | None = None
+    summaries: dict[str, Summary] = field(default_factory=dict)
     replaced_head: str | None = None  # the stored head before this client last moved it
 
     def get_stored_id(self, message_id: str | None) -> str | None:
@@ -45,7 +46,7 @@ class ChatWriter:
         self._explicit_setting_keys: set[str] = set()
 
     def set_baseline(self, chat: Chat, revisions: dict[str, MessageRevision]) -> None:
-        self._baseline = _Baseline(revisions, dict(chat.settings), chat.head)
+        self._baseline = _Baseline(revisions, dict(chat.settings), chat.head, dict(chat.summaries))
 
     def write_chat(
         self,
@@ -79,7 +80,7 @@ class ChatWriter:
                     "Not saved: this chat was deleted. Send another message to save it again."
                 )
             chat_key = queries.insert_chat(connection, chat, time.time())
-            changed_messages = list(chat.messages.values())
+            changed_messages, baseline.summaries = list(chat.messages.values()), {}
         rolled_back_ids = _find_missing_keys(baseline.revisions, chat.messages)
         deleted_ids = _delete_messages(connection, chat_key, rolled_back_ids, baseline)
         has_new_activity = False
@@ -96,6 +97,7 @@ class ChatWriter:
         if not connection.fetch_value("SELECT 1 FROM messages WHERE chat = ? LIMIT 1", chat_key):
             queries.delete_chat(connection, chat.id)
             return
+        _write_summaries(connection, chat_key, chat, baseline)
         stored = queries.read_chat_row(connection, chat_key)
         head = stored.head
         if rolled_back_ids and not changed_messages:
@@ -135,6 +137,19 @@ def _write_message(
     row = dataclasses.replace(message, id=stored_id, parent=baseline.get_stored_id(message.parent))
     baseline.revisions[message.id] = queries.write_message(connection, chat_key, row, current)
     return baseline.revisions[message.id]
+
+
+def _write_summaries(
+    connection: Connection, chat_key: int, chat: Chat, baseline: _Baseline
+) -> None:
+    """A summary of a message that another client has modified since is stale, and is skipped."""
+    for message_id, summary in chat.summaries.items() - baseline.summaries.items():
+        revision = baseline.revisions[message_id]
+        if revision.number == queries.get_revision_number(
+            connection, chat_key, revision.message_id
+        ):
+            queries.write_summary(connection, chat_key, revision.message_id, summary)
+    baseline.summaries = chat.summaries
 
 
 def _write_missing_ancestors(

@@ -96,7 +96,7 @@ def _merge_chats(store: ChatStore, chats: Iterable[Chat], failure: str) -> list[
 
 
 def _merge_chat(connection: Connection, chat: Chat) -> ImportedChat:
-    """A chat that is already stored gains the messages that it lacks, and loses nothing."""
+    """A chat that is already stored gains what it lacks, and loses nothing."""
     chat_key = queries.get_chat_key(connection, chat.id)
     stored = queries.read_chat(connection, chat_key) if chat_key else Chat(chat.title)
     new_messages = [m for m in chat.messages.values() if m.id not in stored.messages]
@@ -116,7 +116,17 @@ def _merge_chat(connection: Connection, chat: Chat) -> ImportedChat:
             chat_key = queries.insert_chat(connection, chat, updated)
         for message in new_messages:
             queries.write_message(connection, chat_key, message)
-    return ImportedChat(chat.id, stored.title, bool(new_messages))
+    new_summaries = {
+        message_id: summary
+        for message_id, summary in chat.summaries.items()
+        if message_id not in stored.summaries
+        and stored.messages.get(message_id, chat.messages[message_id]).text
+        == chat.messages[message_id].text
+    }
+    for message_id, summary in new_summaries.items():
+        assert chat_key
+        queries.write_summary(connection, chat_key, message_id, summary)
+    return ImportedChat(chat.id, stored.title, bool(new_messages or new_summaries))
 
 
 def _is_superset(stored: Message, imported: Message) -> bool:

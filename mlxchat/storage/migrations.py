@@ -81,7 +81,16 @@ _MIGRATION_2 = (
     "ALTER TABLE scrubs_owed RENAME TO pending_vacuums",
 )
 
-MIGRATIONS: list[tuple[str, ...]] = [_MIGRATION_1, _MIGRATION_2]
+# A summary of a branch, up to and including `message`.
+_MIGRATION_3 = (
+    """CREATE TABLE summaries (
+        message INTEGER PRIMARY KEY REFERENCES messages ON DELETE CASCADE,
+        is_automatic INTEGER NOT NULL,
+        text TEXT NOT NULL
+    )""",
+)
+
+MIGRATIONS: list[tuple[str, ...]] = [_MIGRATION_1, _MIGRATION_2, _MIGRATION_3]
 
 
 class NewerSchemaError(sqlite3.DatabaseError):

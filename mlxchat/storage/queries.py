@@ -5,7 +5,7 @@ import secrets
 from collections import defaultdict
 from typing import NamedTuple
 
-from mlxchat.core.chat import Chat, Message
+from mlxchat.core.chat import Chat, Message, Summary
 from mlxchat.interchange.serialization import JsonObject, deserialize_message, serialize_message
 from mlxchat.storage.connection import Connection
 from mlxchat.storage.migrations import CorruptDatabaseError
@@ -77,6 +77,7 @@ def write_message(
         connection.run_sql(sql, revision.number, json.dumps(record), message_key)
         sql = "DELETE FROM pieces WHERE message = ? AND part >= ?"
         connection.run_sql(sql, message_key, len(stored_texts))
+        connection.run_sql("DELETE FROM summaries WHERE message = ?", message_key)  # now stale
     else:
         message_key = connection.run_sql(
             "INSERT INTO messages VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
@@ -100,6 +101,16 @@ def write_message(
                 *(chat_key, message_key, part_index, start // CHUNK_SIZE, folded, chunk),
             )
     return revision
+
+
+def write_summary(connection: Connection, chat_key: int, message_id: str, summary: Summary) -> None:
+    """An automatic summary never replaces one that a user requested or corrected."""
+    connection.run_sql(
+        """INSERT INTO summaries SELECT key, ?, ? FROM messages WHERE chat = ? AND id = ?
+        ON CONFLICT (message) DO UPDATE SET is_automatic = excluded.is_automatic,
+            text = excluded.text WHERE is_automatic OR NOT excluded.is_automatic""",
+        *(summary.is_automatic, summary.text, chat_key, message_id),
+    )
 
 
 def _get_text_key(part: JsonObject) -> str:
@@ -141,6 +152,10 @@ def read_chat(connection: Connection, chat_key: int) -> Chat:
     for row in connection.run_sql(sql, chat_key).fetchall():
         message = read_message(connection, *row)
         chat.messages[message.id] = message
+    sql = """SELECT id, text, is_automatic FROM messages JOIN summaries ON message = key
+        WHERE chat = ? ORDER BY key"""
+    for message_id, text, is_automatic in connection.run_sql(sql, chat_key):
+        chat.summaries[message_id] = Summary(text, bool(is_automatic))
     if chat.head not in chat.messages:  # another client rolled that message back
         chat.head = next(reversed(chat.messages), None)
     return chat
