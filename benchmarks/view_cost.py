@@ -26,6 +26,7 @@ from textual.app import App, ComposeResult
 from textual.drivers.headless_driver import HeadlessDriver
 
 from mlxchat.core.chat import Chat, Message, Reasoning, Text
+from mlxchat.core.events import AnswerDelta
 from mlxchat.tui.widgets.transcript.view import TranscriptView
 
 TERMINAL_SIZE = (120, 40)
@@ -102,7 +103,7 @@ async def measure_token_ms(
             ]
             if isinstance(part, Reasoning):
                 part.tokens, part.seconds = part.tokens + 1, count / TOKENS_PER_SECOND
-            app.view.notify_reply_updated()
+            app.view.show_event(AnswerDelta(""))
 
         return await measure_paced_ms(add_token) - await measure_paced_ms(lambda _: None)
 

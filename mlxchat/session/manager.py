@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from mlxchat.backends.remote.credentials import Credentials
 from mlxchat.core.chat import Chat
-from mlxchat.core.config import Settings, SettingsLayer, merge_settings
+from mlxchat.core.config import Settings, SettingsLayer
 from mlxchat.core.errors import SaveError, UserError
 from mlxchat.core.events import Progress
 from mlxchat.core.json_schema import read_json_schema
@@ -135,6 +135,6 @@ class SessionManager:
     async def _update_shared_settings(self, values: SettingsLayer) -> None:
         self.settings_resolver.options |= values
         for session in self.sessions.values():
-            session.settings = merge_settings(vars(session.settings), values)
+            session.apply_shared_settings(values)
         if not any(session.settings.tools for session in self.sessions.values()):
             await self._tool_host.close()

@@ -2,86 +2,78 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Callable, Sequence
-from typing import TYPE_CHECKING
+import dataclasses
+from collections.abc import AsyncGenerator, Sequence
 
+from mlxchat.backends.base import Backend
+from mlxchat.backends.merge import merge_generations
 from mlxchat.core.chat import FinishReason, Message, Notice
-from mlxchat.core.config import Settings, SettingsLayer
+from mlxchat.core.config import Settings
 from mlxchat.core.errors import UserError
 from mlxchat.core.events import Event, Progress, Stage, VoteFinished
-from mlxchat.core.request import SamplingParams, derive_sample_seed
+from mlxchat.core.remedy import Remedy, format_option
+from mlxchat.core.request import GenerationRequest, SamplingParams, derive_sample_seed
 from mlxchat.session.turn import Turn
 
-if TYPE_CHECKING:
-    from mlxchat.generation.voting import Vote
-
 _GREEDY_VALUES = {
-    "temperature": ("--temp", 0),
-    "top_k": ("--top-k", 1),
-    "top_p": ("--top-p", 0),
-    "min_p": ("--min-p", 1),
+    "temperature": ("temp", 0),
+    "top_k": ("top_k", 1),
+    "top_p": ("top_p", 0),
+    "min_p": ("min_p", 1),
 }
+_USE_ONE_SAMPLE = Remedy("use", {"samples": 1})
 
 
-def get_sample_overrides(settings: Settings) -> list[SettingsLayer]:
-    """The settings that differ in each sample. The first is the reply of a run without samples."""
-    if settings.samples > 1:
-        check_samples_differ(settings.sampling)
-    if settings.samples > 1 and settings.tools:
-        raise UserError(
-            "Each sample would run the tools again. Turn tools off, or use --samples 1."
-        )
-    overrides: list[SettingsLayer] = [{}]
-    for index in range(1, settings.samples):
-        seed = None if settings.seed is None else derive_sample_seed(settings.seed, index)
-        overrides.append({"seed": seed, "answer_preview": False})
-    return overrides
-
-
-def check_samples_differ(sampling: SamplingParams, defaults: SamplingParams | None = None) -> None:
-    """Raises UserError if decoding is greedy. `defaults` are the model's own."""
-    effective_sampling = sampling.with_defaults(defaults)
-    for name, (option, value) in _GREEDY_VALUES.items():
-        if getattr(effective_sampling, name) == value:
-            origin = ", this model's default," if getattr(sampling, name) is None else ""
+def check_sample_settings(settings: Settings, defaults: SamplingParams | None = None) -> None:
+    """Raises UserError if several samples would be equal. `defaults` are the model's own."""
+    sampling = settings.sampling.with_defaults(defaults)
+    for name, (key, value) in _GREEDY_VALUES.items():
+        if getattr(sampling, name) == value:
+            origin = ", this model's default," if getattr(settings.sampling, name) is None else ""
             raise UserError(
-                f"With {option} {value}{origin} all samples are the same. "
-                f"Set another {option}, or use --samples 1."
+                f"With {format_option(key, value)}{origin} all samples are the same.",
+                remedies=[Remedy("set another", {key: None}), _USE_ONE_SAMPLE],
             )
+    if settings.tools:
+        raise UserError(
+            "Each sample would run the tools again.",
+            remedies=[Remedy("turn tools off"), _USE_ONE_SAMPLE],
+        )
 
 
 class SampledTurn:
-    """It has the interface of `Turn`. Only the events of the first sample are yielded."""
+    """It has the interface of `Turn`."""
 
-    def __init__(self, turns: Sequence[Turn], on_output: Callable[[], None]) -> None:
-        """`on_output` is called after each event of any sample."""
-        self._turns, self._on_output = turns, on_output
-        self._replies = [turn.reply for turn in turns]
-        self.reply = turns[0].reply  # after the vote, the selected one
+    def __init__(self, replies: Sequence[Message]) -> None:
+        from mlxchat.generation.voting import Vote
+
+        self._replies, self._turns = replies, [Turn(reply) for reply in replies]
+        self.reply = replies[0]  # after the vote, the selected one
+        self._vote, self._vote_lock = Vote(len(replies)), asyncio.Lock()
+        self._counted_sample_count = 0
+        self._deciding_event: Progress | None = None
+        self._errors: list[UserError] = []
 
     @property
     def has_output(self) -> bool:
         return any(turn.has_output for turn in self._turns)
 
-    async def generate_events(self) -> AsyncGenerator[Event, None]:
-        from mlxchat.generation.voting import Vote
-
-        vote = Vote(len(self._turns))
-        queue: asyncio.Queue[Event | None] = asyncio.Queue()  # None follows the vote
-        tasks = [asyncio.create_task(self._run_sample(turn, queue)) for turn in self._turns]
-        # Comparing answers can take seconds, during which the first sample's events must pass.
-        vote_task = asyncio.create_task(self._count_votes(vote, tasks, queue))
-        vote_task.add_done_callback(lambda _: queue.put_nowait(None))
-        try:
-            while (event := await queue.get()) is not None:
-                yield event
-            vote_task.result()
-        finally:
-            for task in (vote_task, *tasks):
-                task.cancel()
-            await asyncio.gather(vote_task, *tasks, return_exceptions=True)
+    async def generate_events(
+        self, backend: Backend, request: GenerationRequest
+    ) -> AsyncGenerator[Event | None, None]:
+        """Only the first sample is displayed, so None is yielded for an event of another."""
+        streams = [
+            self._run_sample(index, backend, _derive_request(request, index))
+            for index in range(len(self._turns))
+        ]
+        async with contextlib.aclosing(merge_generations(streams)) as events:
+            async for index, event in events:
+                is_vote_progress = isinstance(event, Progress) and event.stage is Stage.SAMPLING
+                yield event if index == 0 or is_vote_progress else None
+                if event is self._deciding_event:
+                    break
         self.abort_reply("stopped")
-        result = vote.get_result()
+        result = self._vote.get_result()
         if result.winner_index is None:
             self.reply = max(self._replies, key=_rank_without_vote)
         else:
@@ -102,37 +94,42 @@ class SampledTurn:
         for turn in self._turns:
             turn.finalize_reply()
 
-    async def _count_votes(
-        self, vote: "Vote", tasks: list[asyncio.Task[None]], queue: asyncio.Queue[Event | None]
-    ) -> None:
-        finished_tasks: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
-        for task in tasks:
-            task.add_done_callback(finished_tasks.put_nowait)
-        errors: list[UserError] = []
-        finished_count = 0
-        while not vote.is_decided:
-            task = await finished_tasks.get()
-            turn = self._turns[index := tasks.index(task)]
-            try:
-                task.result()
-            except UserError as error:
-                errors.append(error)
-                if len(errors) == len(tasks):
-                    raise errors[0] from None
-                turn.abort_reply("error", Notice.from_error(error))
-            answer = turn.reply.text if turn.reply.finish_reason == "stop" else None
-            await asyncio.to_thread(vote.add_sample, index, answer)
-            finished_count += 1
-            label = f"Voting: {finished_count} of {len(tasks)} samples finished"
-            queue.put_nowait(Progress(label, stage=Stage.SAMPLING))
+    async def _run_sample(
+        self, index: int, backend: Backend, request: GenerationRequest
+    ) -> AsyncGenerator[Event, None]:
+        """Ends with the sample's vote. Only the failure of every sample is raised."""
+        turn, sample_count = self._turns[index], len(self._turns)
+        try:
+            async with contextlib.aclosing(turn.generate_events(backend, request)) as events:
+                async for event in events:
+                    yield event
+        except UserError as error:
+            self._errors.append(error)
+            if len(self._errors) == sample_count:
+                raise self._errors[0] from None
+            turn.abort_reply("error", Notice.from_error(error))
+        answer = turn.reply.text if turn.reply.finish_reason == "stop" else None
+        async with self._vote_lock:
+            if self._deciding_event:
+                return
+            await asyncio.to_thread(self._vote.add_sample, index, answer)  # it can take seconds
+            self._counted_sample_count += 1
+            label = f"Voting: {self._counted_sample_count} of {sample_count} samples finished"
+            progress = Progress(label, stage=Stage.SAMPLING)
+            if self._vote.is_decided:
+                self._deciding_event = progress
+            yield progress
 
-    async def _run_sample(self, turn: Turn, queue: asyncio.Queue[Event | None]) -> None:
-        async with contextlib.aclosing(turn.generate_events()) as events:
-            async for event in events:
-                if turn is self._turns[0]:
-                    queue.put_nowait(event)
-                if turn.has_output:
-                    self._on_output()
+
+def _derive_request(request: GenerationRequest, index: int) -> GenerationRequest:
+    """The first sample is the reply of a run without samples."""
+    if index == 0:
+        return request
+    seed = request.sampling.seed
+    sampling = dataclasses.replace(
+        request.sampling, seed=None if seed is None else derive_sample_seed(seed, index)
+    )
+    return dataclasses.replace(request, sampling=sampling, answer_preview=False)
 
 
 def _rank_without_vote(reply: Message) -> tuple[bool, bool, bool]:

@@ -16,7 +16,7 @@ from mlxchat.core.request import GenerationRequest
 from mlxchat.protocol.openai import convert_messages, format_user_message
 from mlxchat.session.autosave import Autosaver
 from mlxchat.session.backend_manager import BackendManager
-from mlxchat.session.sampled_turn import SampledTurn, check_samples_differ, get_sample_overrides
+from mlxchat.session.sampled_turn import SampledTurn, check_sample_settings
 from mlxchat.session.settings import SettingsResolver
 from mlxchat.session.tool_host import ToolHost
 from mlxchat.session.turn import ToolContext, Turn
@@ -71,8 +71,18 @@ class ChatSession:
         return self._autosaver.has_error
 
     @property
+    def active_backend_manager(self) -> BackendManager:
+        return self.retry_backend_manager or self.backend_manager
+
+    @property
+    def model_info(self) -> ModelInfo | None:
+        return self.backend_manager.info
+
+    @property
     def capabilities(self) -> BackendCapabilities:
-        return (self.retry_backend_manager or self.backend_manager).backend.capabilities
+        """Assumptions until a model has loaded, since creating its backend imports modules."""
+        manager = self.active_backend_manager
+        return manager.backend.capabilities if manager.info else BackendCapabilities()
 
     @property
     def tool_registry(self) -> "ToolRegistry":
@@ -184,6 +194,11 @@ class ChatSession:
             self._copy_settings_to_chat()
             self._autosaver.save_now(setting_keys=values)
 
+    def apply_shared_settings(self, values: SettingsLayer) -> None:
+        self.settings = merge_settings(vars(self.settings), values)
+        if isinstance(self._turn, Turn) and not self.settings.tools:
+            self._turn.disable_tools()
+
     async def select_model(self, name: str) -> None:
         """Use a local model for this chat and for new ones."""
         self._context.settings_resolver.select_model(name)
@@ -237,37 +252,38 @@ class ChatSession:
         With `overrides`, a single reply is generated whatever the `samples` setting is.
         """
         await self.backend_manager.update_settings(self.settings)  # a shared one may have changed
-        chat = self.chat
-        sample_overrides = get_sample_overrides(self.settings) if overrides is None else [overrides]
-        replies = [reply, *(Message("assistant", reply.parent) for _ in sample_overrides[1:])]
+        chat, settings = self.chat, self.settings
+        sample_count = settings.samples if overrides is None else 1
+        replies = [reply, *(Message("assistant", reply.parent) for _ in range(1, sample_count))]
         new_messages = [m for m in (user_message, *replies) if m and m.id not in chat.messages]
         checkpoint = _Checkpoint(chat, reply)
-
-        def save_replies_later() -> None:
-            self._autosaver.save_later(*replies)
-
-        turns = [
-            self._create_turn(sample, approve, values)
-            for sample, values in zip(replies, sample_overrides, strict=True)
-        ]
-        self._turn = turn = SampledTurn(turns, save_replies_later) if turns[1:] else turns[0]
+        if sample_count > 1:
+            check_sample_settings(settings)
+        self._turn = turn = (
+            SampledTurn(replies) if sample_count > 1 else Turn(reply, self._get_tools(approve))
+        )
         self._add_turn_messages(new_messages, reply)
         is_rolled_back = False
         try:
             yield ReplyStarted(reply)
-            if isinstance(turn, SampledTurn):
-                info = await (self.retry_backend_manager or self.backend_manager).load()
-                check_samples_differ(self.settings.sampling, info.sampling_defaults)
             with prevent_sleep():
-                async with contextlib.aclosing(turn.generate_events()) as events:
+                info = await self.active_backend_manager.load()
+                if sample_count > 1:
+                    check_sample_settings(settings, info.sampling_defaults)
+                for sample in replies:
+                    sample.model = info.name
+                self._copy_settings_to_chat()
+                yield info
+                request = await self.build_request(Message("assistant", reply.parent), overrides)
+                events = turn.generate_events(self.active_backend_manager.backend, request)
+                async with contextlib.aclosing(events):
                     async for event in events:
                         if turn.has_output:
-                            save_replies_later()
-                        if isinstance(event, ModelInfo):
-                            self._copy_settings_to_chat()
-                        elif isinstance(event, VoteFinished):
+                            self._autosaver.save_later(*replies)
+                        if isinstance(event, VoteFinished):
                             chat.head = turn.reply.id
-                        yield event
+                        if event is not None:
+                            yield event
         except (asyncio.CancelledError, GeneratorExit):
             is_rolled_back = not new_messages and not turn.has_output
             turn.abort_reply("stopped")
@@ -300,22 +316,13 @@ class ChatSession:
         if self.settings.save and not self.settings.server:
             self._autosaver.create_cache_directory()
 
-    def _create_turn(self, reply: Message, approve: "Approver", overrides: SettingsLayer) -> Turn:
-        tools = None
+    def _get_tools(self, approve: "Approver") -> ToolContext | None:
         if not self.settings.tools:
-            overrides = overrides | {"tools": False}  # also if they are enabled during the turn
-        else:
-            from mlxchat.tools.registry import Permissions
+            return None
+        from mlxchat.tools.registry import Permissions
 
-            registry = self.tool_registry
-            permissions = Permissions(approve, self.settings.allow_tool, self._approved_tools)
-            tools = ToolContext(
-                registry,
-                lambda call: registry.execute_call(call, permissions),
-                self.settings.tool_rounds,
-            )
-        backend_manager = self.retry_backend_manager or self.backend_manager
-        return Turn(reply, backend_manager, lambda m: self.build_request(m, overrides), tools)
+        permissions = Permissions(approve, self.settings.allow_tool, self._approved_tools)
+        return ToolContext(self.tool_registry, permissions, self.settings.tool_rounds)
 
 
 async def _load_schema(path: str | None) -> dict[str, Any] | None:

@@ -52,7 +52,7 @@ class InputDispatcher:
         chat.handle_input_edited()
         self._completion.update_completions(chat)
 
-    async def handle_key(self, key: str, is_on_first_row: bool) -> bool:
+    async def handle_key(self, key: str) -> bool:
         """Returns whether the key is consumed."""
         chat = self._workspace.active
         input_state = chat.state.input
@@ -71,7 +71,7 @@ class InputDispatcher:
             self._view.scroll_page_up()
         elif key == "pagedown":
             self._view.scroll_page_down()
-        elif key == "up" and is_on_first_row:
+        elif key == "up" and self._text_input.is_on_first_row:
             await self._open_history(chat)
         else:
             return False

@@ -28,7 +28,8 @@ class InputState(Struct, eq=False):
     token_counts: dict[Attachment, int] = field(default_factory=dict)
     is_reading_files: bool = False
     replaces: Message | None = None  # the message that is being edited
-    queue: list[PendingMessage] = field(default_factory=list)  # submitted, and not yet in the chat
+    sent: PendingMessage | None = None  # until the session has added it to the chat
+    queue: list[PendingMessage] = field(default_factory=list)  # submitted during a reply
     completions: list[Completion] = field(default_factory=list)
     completion_index: int = 0
     stashed_text: str = ""  # displaced by a command that needs an argument
@@ -53,6 +54,10 @@ class InputState(Struct, eq=False):
     def is_browsing_history(self) -> bool:
         return bool(self._history) and self.text == self._history[self._history_index]
 
+    @property
+    def pending_messages(self) -> list[PendingMessage]:
+        return [self.sent, *self.queue] if self.sent else self.queue
+
     def set_text(self, text: str, suffix_length: int = 0) -> None:
         self.text, self.suffix_length = text, suffix_length
 
@@ -64,14 +69,16 @@ class InputState(Struct, eq=False):
         self.stashed_text = self.stashed_text or self.text
         self.set_text(command_prefix)
 
-    def enqueue_message(self, text: str) -> None:
-        self.queue.append(PendingMessage(text, self.attachments, self.replaces))
+    def take_message(self, text: str) -> PendingMessage:
+        """Empty the input, and return `text` with its attachments."""
+        message = PendingMessage(text, self.attachments, self.replaces)
         self.cancel_edit()
+        return message
 
-    def restore_queue(self) -> None:
+    def restore_pending_messages(self) -> None:
         """Move the messages that will not be sent back to the text input."""
-        while self.queue:
-            message = self.queue.pop()
+        messages, self.sent, self.queue = self.pending_messages, None, []
+        for message in reversed(messages):
             if message.replaces and not self.replaces:
                 self._start_edit(message)
             elif self.replaces and not message.replaces:
@@ -103,7 +110,7 @@ class InputState(Struct, eq=False):
         is_command_prefix = self.stashed_text and self.text.startswith("/") and self.text[-1] == " "
         visible_text = "" if self.is_browsing_history or is_command_prefix else self.text
         merged = _merge_messages(
-            *self.queue,
+            *self.pending_messages,
             self._stashed_message,
             PendingMessage(_join_lines(self.stashed_text, *self._history[:1])),
             PendingMessage(visible_text, self.attachments),

@@ -8,18 +8,17 @@ if TYPE_CHECKING:
     from mlxchat.tui.widgets.transcript.view import TranscriptView
 
 MAX_QUERY_WIDTH = 40
-ACCEPT_KEY_LABEL = "Tab"
 
 
 def format_key_hints(state: ChatState, view: "TranscriptView") -> str:
-    capabilities = state.capabilities
+    capabilities = state.session.capabilities
     if view.search_status:
         return "↓ or F3 next · ↑ or F2 previous · Esc done"
     if state.is_downloading:
         return "Esc cancel the download"
     if state.answer_preview:
-        return f"Esc stop · {ACCEPT_KEY_LABEL} accept · ^G answer now · ^T thinking"
-    if state.stream and state.active_reply:
+        return "Esc stop · Tab accept · ^G answer now · ^T thinking"
+    if state.stream and state.session.active_reply:
         can_end_reasoning = (
             capabilities.is_probed
             and capabilities.can_continue_reasoning

@@ -13,11 +13,12 @@ from textual import events, on
 from textual.app import App, ComposeResult
 from textual.screen import Screen
 
+from mlxchat.core.events import Event
 from mlxchat.session.manager import SessionManager
 from mlxchat.session.session import ChatSession
 from mlxchat.tui.controllers.editor import EditorController
 from mlxchat.tui.controllers.workspace import Workspace
-from mlxchat.tui.key_hints import ACCEPT_KEY_LABEL, format_key_hints, format_mode_title
+from mlxchat.tui.key_hints import format_key_hints, format_mode_title
 from mlxchat.tui.state import Change, ChatState, Notification
 from mlxchat.tui.widgets.banner import Banner, Welcome
 from mlxchat.tui.widgets.composer import Composer
@@ -46,7 +47,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self._composer, self._status_bar = Composer(), StatusBar()
         self._editor = editor
         self._is_started = False
-        self.workspace = Workspace(app, manager, session, self._render_change)
+        self.workspace = Workspace(app, manager, session, self._render_change, self._render_event)
 
     @functools.cached_property
     def view(self) -> "TranscriptView":
@@ -91,13 +92,19 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self.dispatcher.handle_edit()
         self.run_worker(_preload_renderers)  # type: ignore[arg-type]
 
+    @on(TextInput.Typed)
+    def _insert_text(self, event: TextInput.Typed) -> None:
+        self._composer.text_input.insert_at_cursor(event.text)
+
     @on(TextInput.KeyPressed)
-    async def _handle_key(self, request: TextInput.KeyPressed) -> None:
-        request.respond(await self.dispatcher.handle_key(request.key, request.is_on_first_row))
+    async def _handle_key(self, event: TextInput.KeyPressed) -> None:
+        if not await self.dispatcher.handle_key(event.key):
+            await self._composer.text_input.apply_key(event.key)
 
     @on(TextInput.Pasted)
-    async def _handle_paste(self, request: TextInput.Pasted) -> None:
-        request.respond(await self.dispatcher.handle_paste(request.text))
+    async def _handle_paste(self, event: TextInput.Pasted) -> None:
+        if not (event.is_bracketed and await self.dispatcher.handle_paste(event.text)):
+            self._composer.text_input.paste_at_cursor(event.text)
 
     @on(TextInput.Changed)
     def _handle_edit(self) -> None:
@@ -115,26 +122,18 @@ class ChatScreen(Screen[None], inherit_bindings=False):
             self.app.copy_to_clipboard(text)
             self.workspace.active.state.set_notification("Copied the selection.")
 
+    def _render_event(self, event: Event) -> None:
+        if self.app.is_running:
+            self.view.show_event(event)
+
     def _render_change(self, change: Change) -> None:
-        if change is Change.REPLY_CONTENT:
-            self.view.notify_reply_updated()
-            return
         if not self.app.is_running:
             return
         state = self.workspace.active.state
-        if Change.REPLY_STARTED in change:
-            self.view.clear_search()
-            self.view.select_message(None)
         if Change.MESSAGES in change:
             self.view.display = bool(state.chat.messages)
             self._welcome.display = not state.chat.messages
-            self.view.show_chat(state.chat, state.active_reply)
-        if Change.REPLY_STARTED in change:
-            self.view.follow_output()
-        if change & (Change.MESSAGES | Change.ANSWER_PREVIEW) and state.active_reply:
-            self.view.set_provisional_answer(
-                state.active_reply, state.answer_preview, ACCEPT_KEY_LABEL
-            )
+            self.view.show_chat(state.chat, state.session.active_reply, state.answer_preview)
         if Change.INPUT in change:
             self._composer.show_input(state.input)
         if Change.COMPLETIONS in change:

@@ -1,13 +1,18 @@
-"""The state of one open chat. Controllers change it and call `notify`; widgets display it."""
+"""The state of one open chat. Controllers change it and call `notify`; widgets display it.
+
+The events of a reply pass through it, from the session up to the transcript.
+"""
 
 import enum
 from collections.abc import Callable
+from typing import Protocol
 
 from msgspec import Struct, field
 
 from mlxchat.backends.base import BackendCapabilities
 from mlxchat.core.chat import Chat, Message
-from mlxchat.core.events import ModelInfo, Progress, Stage
+from mlxchat.core.config import Settings
+from mlxchat.core.events import Event, ModelInfo, Progress, Stage
 from mlxchat.core.token_estimate import estimate_tokens
 from mlxchat.tui.input_state import InputState
 
@@ -22,9 +27,6 @@ class Change(enum.Flag):
     INPUT = enum.auto()
     COMPLETIONS = enum.auto()
     MESSAGES = enum.auto()  # the messages of the active branch
-    REPLY_STARTED = enum.auto()
-    REPLY_CONTENT = enum.auto()
-    ANSWER_PREVIEW = enum.auto()
     REPLY_ENDED = enum.auto()
     MODEL_LOADED = enum.auto()
     CHAT = STATUS | INPUT | MESSAGES
@@ -63,22 +65,44 @@ class StreamState(Struct):
     answer_preview: str | None = None  # LaTeX
 
 
-class ChatState(Struct, eq=False):
+class SessionView(Protocol):
+    """The part of a session that widgets read."""
+
     chat: Chat
+    settings: Settings
+
+    @property
+    def active_reply(self) -> Message | None: ...
+    @property
+    def model_info(self) -> ModelInfo | None: ...
+    @property
+    def capabilities(self) -> BackendCapabilities: ...
+    @property
+    def has_save_error(self) -> bool: ...
+
+
+class ChatState(Struct, eq=False):
+    session: SessionView
     input: InputState = field(default_factory=InputState)
     notification: Notification = Notification()
     progress: Progress | None = STARTING
     stream: StreamState | None = None
     activity: Activity | None = None
     is_unloaded: bool = False  # by the idle timeout
-    # Copied from the session before each notification:
-    active_reply: Message | None = None
-    model_info: ModelInfo | None = None
-    uses_tools: bool = False
-    preset: str | None = None
-    is_saved: bool = True
-    capabilities: BackendCapabilities = field(default_factory=BackendCapabilities)
-    _listeners: list[Callable[[Change], None]] = field(default_factory=list)
+    _change_listeners: list[Callable[[Change], None]] = field(default_factory=list)
+    _event_listeners: list[Callable[[Event], None]] = field(default_factory=list)
+
+    @property
+    def chat(self) -> Chat:
+        return self.session.chat
+
+    @property
+    def model_info(self) -> ModelInfo | None:
+        return self.session.model_info
+
+    @property
+    def is_saved(self) -> bool:
+        return self.session.settings.save and not self.session.has_save_error
 
     @property
     def is_downloading(self) -> bool:
@@ -92,11 +116,18 @@ class ChatState(Struct, eq=False):
     def answer_preview(self) -> str | None:
         return self.stream.answer_preview if self.stream and not self.stream.is_answering else None
 
-    def subscribe(self, listener: Callable[[Change], None]) -> None:
-        self._listeners.append(listener)
+    def subscribe(
+        self, on_change: Callable[[Change], None], on_event: Callable[[Event], None]
+    ) -> None:
+        self._change_listeners.append(on_change)
+        self._event_listeners.append(on_event)
+
+    def publish_event(self, event: Event) -> None:
+        for listener in self._event_listeners:
+            listener(event)
 
     def notify(self, change: Change = Change.STATUS) -> None:
-        for listener in self._listeners:
+        for listener in self._change_listeners:
             listener(change)
 
     def set_notification(self, text: str, is_error: bool = False) -> None:

@@ -96,11 +96,11 @@ async def test_first_sample_streams_while_another_is_counted(session, server, mo
         assert has_last_word.wait(30)
         add_sample(*arguments)
 
-    async def delay_first_sample(turn):
+    async def delay_first_sample(turn, *arguments):
         turns.append(turn)
         if turn is turns[0]:
             await asyncio.to_thread(is_counting.wait, 30)
-        async for event in generate_events(turn):
+        async for event in generate_events(turn, *arguments):
             yield event
 
     monkeypatch.setattr(Vote, "add_sample", add_sample_after_last_word)

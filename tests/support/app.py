@@ -37,7 +37,6 @@ async def open_window(size=(80, 24), resume=None, **options):
     # the machine's load.
     with (
         mock.patch.object(tasks, "KEY_TIMEOUT_SECONDS", TIMEOUT_SECONDS),
-        mock.patch.object(text_input, "RESPONSE_TIMEOUT_SECONDS", TIMEOUT_SECONDS),
         mock.patch.object(generation, "START_TIMEOUT_SECONDS", TIMEOUT_SECONDS),
         mock.patch.object(async_store, "PENDING_WRITE_TIMEOUT_SECONDS", TIMEOUT_SECONDS),
     ):

@@ -12,6 +12,7 @@ from mlxchat.core.chat import (
     Reasoning,
     Text,
 )
+from mlxchat.core.events import AnswerDelta
 from mlxchat.tui.widgets.transcript.view import FRAMES_PER_SECOND, TranscriptView
 from tests.support.idle import wait_until_idle
 
@@ -66,7 +67,7 @@ class ViewApp(App):
 
     async def stream_text(self, part, text):
         part.text += text
-        self.view.notify_reply_updated()
+        self.view.show_event(AnswerDelta(text))
         while self.view._frame_timer.is_pending:
             await self.pilot.pause(1 / FRAMES_PER_SECOND)
 

@@ -86,8 +86,7 @@ async def test_escape_queued_after_enter_stops_the_reply(open_remote_window, ser
 async def test_a_reply_stopped_before_its_task_starts_returns_its_message(open_remote_window):
     async with open_remote_window() as window:
         generation = window.app.workspace.active.generation
-        window.state.input.enqueue_message("Count")
-        generation.send_queued_messages()
+        generation.send_message(window.state.input.take_message("Count"))
         await generation.cancel_and_wait()
         assert (window.input_text, window.message_texts, window.is_generating) == (
             "Count",
@@ -315,7 +314,7 @@ async def test_answer_now_is_not_offered_if_the_server_cannot_continue(open_remo
     async with open_remote_window() as window:
         window.submit_line("Half of 8?")
         await window.wait_for_text("Esc stop · ^T thinking")
-        await window.wait_until(lambda: window.state.capabilities.is_probed)
+        await window.wait_until(lambda: window.state.session.capabilities.is_probed)
         assert "answer now" not in window.screen_text
         window.press_keys("ctrl+g")
         await window.wait_for_text("cannot be made to answer early")

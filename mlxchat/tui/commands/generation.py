@@ -40,13 +40,13 @@ async def cancel_current_activity(context: CommandContext, argument: str) -> Non
     "answer",
     "Stop thinking and answer now",
     key="ctrl+g",
-    is_available=lambda state: state.capabilities.can_continue_reasoning,
+    is_available=lambda state: state.session.capabilities.can_continue_reasoning,
 )
 async def end_reasoning(context: CommandContext, argument: str) -> None:
     stream = context.state.stream
     if not stream or stream.is_answering:
         context.show_notification("The model is not thinking just now.")
-    elif not context.state.capabilities.can_continue_reasoning:
+    elif not context.state.session.capabilities.can_continue_reasoning:
         raise UserError("This server cannot be made to answer early. Esc stops the reply.")
     else:
         context.generation.end_reasoning()
@@ -91,7 +91,7 @@ async def regenerate_reply(context: CommandContext, argument: str) -> None:
     "continue",
     "Go on with a stopped or cut-off reply",
     requires_idle=True,
-    is_available=lambda state: state.capabilities.can_continue_answer,
+    is_available=lambda state: state.session.capabilities.can_continue_answer,
 )
 async def continue_reply(context: CommandContext, argument: str) -> None:
     generation, message = context.generation, context.get_target_message()
@@ -102,7 +102,7 @@ async def continue_reply(context: CommandContext, argument: str) -> None:
     "think-longer",
     "Think some more, then answer again",
     requires_idle=True,
-    is_available=lambda state: state.capabilities.can_continue_reasoning,
+    is_available=lambda state: state.session.capabilities.can_continue_reasoning,
 )
 async def extend_reasoning(context: CommandContext, argument: str) -> None:
     generation, message = context.generation, context.get_target_message()

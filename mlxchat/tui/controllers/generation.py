@@ -1,4 +1,4 @@
-"""Sends a chat's queued messages one at a time, and applies each reply's events to its state."""
+"""Sends a chat's messages one at a time, and publishes the events of each reply."""
 
 import asyncio
 import contextlib
@@ -55,16 +55,19 @@ class GenerationController:
     def is_running(self) -> bool:
         return self._task is not None
 
-    def send_queued_messages(self) -> None:
-        if not self.is_running:
-            self.start_reply(None)
+    def send_message(self, message: PendingMessage) -> None:
+        """During a reply, `message` is queued."""
+        if self.is_running:
+            self._state.input.queue.append(message)
+        else:
+            self._state.input.sent = message
+            self.start_reply(self._generate_reply_to(message))
 
-    def start_reply(self, events: EventStream | None) -> None:
-        """Consume `events`, or the reply to the first queued message if it is None."""
+    def start_reply(self, events: EventStream) -> None:
         self._is_end_reasoning_pending = False
         self._reply_started.clear()
         self._state.stream, self._state.activity = StreamState(), Activity.RUNNING
-        self._task = self._tasks.start_task(self._run_reply(events, self._state.stream))
+        self._task = self._tasks.start_task(self._read_reply(events, self._state.stream))
         self._task.add_done_callback(self._finish_reply)  # also if cancelled before it starts
 
     async def cancel_and_wait(self) -> None:
@@ -95,14 +98,25 @@ class GenerationController:
             return approval
         raise asyncio.CancelledError  # Esc stops the reply, as it does outside the dialog
 
-    async def _run_reply(self, events: EventStream | None, stream: StreamState) -> None:
+    async def _generate_reply_to(self, message: PendingMessage) -> EventStream:
+        """The message is `sent` until the session accepts it, and again if its turn is refused."""
+        input_state, reply = self._state.input, None
+        events = self._session.send_message(
+            message.text, self.request_approval, message.attachments, message.replaces
+        )
+        try:
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    if isinstance(event, ReplyStarted):
+                        input_state.sent, reply = None, event.reply
+                    yield event
+        except UserError:
+            if reply and reply.id not in self._state.chat.messages:
+                input_state.sent = message
+            raise
+
+    async def _read_reply(self, events: EventStream, stream: StreamState) -> None:
         await self._model.ensure_model_selected()
-        input_state, pending = self._state.input, None
-        if events is None:
-            pending = input_state.queue[0]
-            events = self._session.send_message(
-                pending.text, self.request_approval, pending.attachments, pending.replaces
-            )
         start_time = time.monotonic()
         reply: Message | None = None
         try:
@@ -110,33 +124,25 @@ class GenerationController:
                 async for event in events:
                     if isinstance(event, ReplyStarted):
                         reply = event.reply
-                        self._handle_reply_started(reply, pending, stream)
-                    else:
-                        self._handle_event(event, stream)
+                    self._handle_event(event, stream)
+                    self._state.publish_event(event)
         except UserError as error:
-            if reply and pending and reply.id not in self._state.chat.messages:
-                input_state.queue.insert(0, pending)  # the turn was rolled back
             if not (reply and Notice.from_error(error) in reply.parts):
                 raise
-            input_state.restore_queue()  # the transcript displays the error
+            self._state.input.restore_pending_messages()  # the transcript displays the error
         finally:
             if time.monotonic() - start_time >= MIN_BELL_REPLY_SECONDS:
                 self._ring_bell_if_unfocused()
 
-    def _handle_reply_started(
-        self, reply: Message, pending: PendingMessage | None, stream: StreamState
-    ) -> None:
+    def _handle_reply_started(self, reply: Message, stream: StreamState) -> None:
         state = self._state
         self._reply_started.set()
-        if pending in state.input.queue:
-            state.input.queue.remove(pending)
         if not self._session.has_save_error:
             state.clear_notification()
         stream.initial_context_tokens = count_context_tokens(state.chat, reply.id)
-        state.notify(Change.CHAT | Change.REPLY_STARTED)
+        state.notify(Change.CHAT)
 
     def _handle_event(self, event: Event, stream: StreamState) -> None:
-        self._state.notify(Change.REPLY_CONTENT)
         if isinstance(event, ReasoningDelta | AnswerDelta):
             if not stream.token_count and isinstance(event, ReasoningDelta):
                 self._tasks.start_task(self._probe_capabilities())
@@ -144,11 +150,13 @@ class GenerationController:
             if self._is_end_reasoning_pending:
                 self._is_end_reasoning_pending = False
                 self._session.end_reasoning()
+        elif isinstance(event, ReplyStarted):
+            self._handle_reply_started(event.reply, stream)
         elif isinstance(event, ModelInfo):
             self._model.handle_model_loaded(event)
         elif isinstance(event, AnswerPreview):
             stream.answer_preview = event.answer
-            self._state.notify(Change.STATUS | Change.ANSWER_PREVIEW)
+            self._state.notify()
         elif isinstance(event, RepetitionSuspected):
             stream.is_repeating = True
             self._state.notify()
@@ -160,9 +168,8 @@ class GenerationController:
         """Find out whether Ctrl+G and /continue work, so that they are offered only if so."""
         session = self._session
         if not session.capabilities.is_probed:
-            backend_manager = session.retry_backend_manager or session.backend_manager
             with contextlib.suppress(UserError):
-                await backend_manager.backend.probe_capabilities()
+                await session.active_backend_manager.backend.probe_capabilities()
             self._state.notify()
 
     def _count_tokens(self, delta: ReasoningDelta | AnswerDelta, stream: StreamState) -> None:
@@ -188,10 +195,10 @@ class GenerationController:
         if not (task.cancelled() and state.is_loading):  # stopping a reply does not stop a load
             state.progress = None
         if state.input.queue and not task.cancelled() and not has_raised:
-            self.start_reply(None)
+            self.send_message(state.input.queue.pop(0))
             state.notify(Change.STATUS | Change.MESSAGES)
             return
-        state.input.restore_queue()
+        state.input.restore_pending_messages()
         last_message = state.chat.messages.get(state.chat.head or "")
         has_failed = last_message is not None and last_message.finish_reason == "error"
         state.activity = Activity.FAILED if has_raised or has_failed else Activity.FINISHED

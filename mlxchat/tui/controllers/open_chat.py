@@ -5,6 +5,7 @@ from typing import Any
 
 from textual.app import App
 
+from mlxchat.core.events import Event, ReplyStarted
 from mlxchat.session.session import ChatSession
 from mlxchat.tui.controllers.attachments import AttachmentController
 from mlxchat.tui.controllers.drafts import DraftController
@@ -17,14 +18,13 @@ from mlxchat.tui.state import Change, ChatState
 class OpenChat:
     def __init__(self, app: App[Any], session: ChatSession, draft_lock: asyncio.Lock) -> None:
         self.session = session
-        self.state = state = ChatState(session.chat)
+        self.state = state = ChatState(session)
         self.tasks = tasks = TaskRunner(app, state)
         self.model = ModelController(app, session, state, tasks)
         self.generation = GenerationController(app, session, state, tasks, self.model)
         self.attachments = AttachmentController(session, state, tasks)
         self.drafts = DraftController(session.store, draft_lock, state, tasks)
-        self._copy_session_state()
-        state.subscribe(self._handle_change)
+        state.subscribe(self._handle_change, self._handle_event)
 
     def handle_input_edited(self) -> None:
         self.drafts.schedule_save()
@@ -38,11 +38,10 @@ class OpenChat:
         if not (text.strip() or self.state.input.attachments):
             return
         self.attachments.check_context_limit()
-        self.state.input.enqueue_message(text)
+        self.generation.send_message(self.state.input.take_message(text))
         self.state.notify(Change.INPUT | Change.STATUS)
-        if self.generation.is_running:
+        if self.state.input.queue:
             self.drafts.save_now()
-        self.generation.send_queued_messages()
 
     async def stop_tasks(self) -> None:
         await self.generation.cancel_and_wait()
@@ -50,22 +49,11 @@ class OpenChat:
         self.model.cancel_tasks()
 
     def _handle_change(self, change: Change) -> None:
-        if change is Change.REPLY_CONTENT:  # sent for every token
-            return
-        self._copy_session_state()
         if change & (Change.INPUT | Change.MODEL_LOADED):
             self.attachments.update_token_counts()
-        if Change.REPLY_STARTED in change:
-            self.drafts.save_now()
-        elif Change.INPUT in change:
+        if Change.INPUT in change:
             self.drafts.schedule_save()
 
-    def _copy_session_state(self) -> None:
-        session, state = self.session, self.state
-        state.active_reply = session.active_reply
-        state.model_info = session.backend_manager.info
-        state.uses_tools = session.settings.tools
-        state.preset = session.settings.preset
-        state.is_saved = session.settings.save and not session.has_save_error
-        if state.model_info:
-            state.capabilities = session.capabilities
+    def _handle_event(self, event: Event) -> None:
+        if isinstance(event, ReplyStarted):
+            self.drafts.save_now()

@@ -9,7 +9,7 @@ from typing import Any
 from textual.app import App
 
 from mlxchat.core.errors import SaveError
-from mlxchat.core.events import Progress
+from mlxchat.core.events import Event, Progress
 from mlxchat.session.manager import SessionManager
 from mlxchat.session.session import ChatSession
 from mlxchat.tui.controllers.open_chat import OpenChat
@@ -18,7 +18,7 @@ from mlxchat.tui.state import Change, ChatListEntry
 
 
 class Workspace:
-    """`on_change` receives the changes of the active chat."""
+    """`on_change` and `on_event` receive the changes and the reply events of the active chat."""
 
     def __init__(
         self,
@@ -26,8 +26,10 @@ class Workspace:
         manager: SessionManager,
         session: ChatSession,
         on_change: Callable[[Change], None],
+        on_event: Callable[[Event], None],
     ) -> None:
-        self._app, self._manager, self._on_change = app, manager, on_change
+        self._app, self._manager = app, manager
+        self._on_change, self._on_event = on_change, on_event
         self.store, self.settings_resolver = manager.store, manager.settings_resolver
         self._chats: dict[ChatSession, OpenChat] = {}
         self._switch_lock, self._draft_lock = asyncio.Lock(), asyncio.Lock()
@@ -124,8 +126,15 @@ class Workspace:
 
     def _register_session(self, session: ChatSession) -> OpenChat:
         chat = self._chats[session] = OpenChat(self._app, session, self._draft_lock)
-        chat.state.subscribe(functools.partial(self._handle_change, chat))
+        chat.state.subscribe(
+            functools.partial(self._handle_change, chat),
+            functools.partial(self._handle_event, chat),
+        )
         return chat
+
+    def _handle_event(self, chat: OpenChat, event: Event) -> None:
+        if chat is self.active:
+            self._on_event(event)
 
     def _handle_change(self, chat: OpenChat, change: Change) -> None:
         if chat is self.active:

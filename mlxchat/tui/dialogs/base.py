@@ -117,17 +117,22 @@ class TextDialog(Dialog[str]):
     def on_mount(self) -> None:
         self._text_input.set_value(self._initial_text)
 
+    @on(TextInput.Typed)
+    def _insert_text(self, event: TextInput.Typed) -> None:
+        self._text_input.insert_at_cursor(event.text)
+
     @on(TextInput.KeyPressed)
-    def _handle_key(self, request: TextInput.KeyPressed) -> None:
-        request.respond(request.key in ("enter", "ctrl+q"))
-        if request.key == "enter":
+    async def _handle_key(self, event: TextInput.KeyPressed) -> None:
+        if event.key == "enter":
             self.close(self._text_input.value.strip())
-        elif request.key == "ctrl+q":
-            self.post_message(events.Key(request.key, None))  # bubbles up to the app
+        elif event.key == "ctrl+q":
+            self.post_message(events.Key(event.key, None))  # bubbles up to the app
+        else:
+            await self._text_input.apply_key(event.key)
 
     @on(TextInput.Pasted)
-    def _handle_paste(self, request: TextInput.Pasted) -> None:
-        request.respond(False)
+    def _handle_paste(self, event: TextInput.Pasted) -> None:
+        self._text_input.paste_at_cursor(event.text)
 
 
 class PageDialog(Dialog[None]):

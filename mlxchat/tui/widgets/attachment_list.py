@@ -29,7 +29,7 @@ class AttachmentList(Static):
             create_plain_content(
                 f"Waiting: {sanitize_line(message.text[:MAX_PREVIEW_CHARACTERS])}", "italic"
             )
-            for message in state.queue[-MAX_QUEUE_ROWS:]
+            for message in state.pending_messages[-MAX_QUEUE_ROWS:]
         ]
         rows += _render_file_rows(state.attachments, state.token_counts)
         if state.is_reading_files:

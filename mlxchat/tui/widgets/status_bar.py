@@ -20,9 +20,10 @@ class StatusBar(Widget):
 
     def show_status(self, state: ChatState, selected_message: Message | None) -> None:
         fields = _format_model_fields(state, selected_message)
-        if state.preset:
-            fields.append(state.preset)
-        if state.uses_tools:
+        settings = state.session.settings
+        if settings.preset:
+            fields.append(settings.preset)
+        if settings.tools:
             fields.append("tools")
         if not state.is_saved:
             fields.append("not saved")
@@ -46,7 +47,7 @@ def _format_model_fields(state: ChatState, selected_message: Message | None) -> 
         return [info.label, "unloaded until you type"]
     if stream := state.stream:
         token_count = stream.initial_context_tokens + stream.token_count
-        reply = state.active_reply
+        reply = state.session.active_reply
         return _format_reply_fields(info, reply, stream.tokens_per_second, f"{token_count:,}")
     message = selected_message or chat.messages.get(chat.head or "")
     usage = (message and message.usage) or Usage()

@@ -1,7 +1,6 @@
 """The multi-line text input. It tells typed keys from pasted ones, and posts them in order."""
 
-import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from textual import events
 from textual.binding import Binding
@@ -16,7 +15,6 @@ from mlxchat.tui.widgets.folding_text_area import FoldingTextArea
 BURST_INTERVAL_SECONDS = 0.015
 MAX_PASTE_GAP_SECONDS = 0.3  # between the keys of a long or multi-line paste
 MIN_BUFFERED_BURST_LENGTH = 50  # keys; a longer burst is inserted in one edit
-RESPONSE_TIMEOUT_SECONDS = 5  # reached only if the screen has crashed
 
 _TEXT_BY_KEY = {"enter": "\n", "ctrl+j": "\n", "shift+enter": "\n", "tab": "\t"}
 # A binding runs after the keys that are already queued, so these actions are called directly.
@@ -25,30 +23,23 @@ _ACTION_BY_KEY = {
 }
 
 
-@dataclass
-class InputRequest(Message):
-    """Later keys wait for `respond`, so that type-ahead sees the effect of this input."""
-
-    response: asyncio.Future[bool] = field(init=False, default_factory=asyncio.Future)
-
-    def respond(self, is_handled: bool) -> None:
-        """If `is_handled` is false, the text input applies its default behaviour."""
-        self.response.set_result(is_handled)
-
-
 class TextInput(FoldingTextArea):
-    """The screen that contains it must respond to both of its messages."""
+    """It changes only when its screen tells it to, so type-ahead follows the keys before it."""
 
     @dataclass
-    class KeyPressed(InputRequest):
-        """A key that is not a printable character, Enter included."""
+    class Typed(Message, bubble=False):
+        text: str
+
+    @dataclass
+    class KeyPressed(Message, bubble=False):
+        """A key that is not a printable character, Enter included. See `apply_key`."""
 
         key: str
-        is_on_first_row: bool
 
     @dataclass
-    class Pasted(InputRequest):
+    class Pasted(Message, bubble=False):
         text: str
+        is_bracketed: bool  # otherwise it arrived as a burst of keys
 
     def __init__(self) -> None:
         super().__init__(compact=True, highlight_cursor_line=False)
@@ -61,6 +52,19 @@ class TextInput(FoldingTextArea):
         self._has_pending_enter = False  # until it is known whether a paste continues
         # The callback goes through the message queue, behind any key that is already in it.
         self._burst_timer = OneShotTimer(lambda: self.call_later(self._end_burst))
+
+    @property
+    def is_on_first_row(self) -> bool:
+        return self.navigator.is_first_wrapped_line(self.selection.end)
+
+    async def apply_key(self, key: str) -> None:
+        """The editing action of a key that no command has consumed."""
+        if key == "tab" and self.unfold_at_cursor():
+            return
+        if key in _TEXT_BY_KEY:
+            self.insert_at_cursor(_TEXT_BY_KEY[key])
+        elif key in _ACTION_BY_KEY:
+            await self.run_action(_ACTION_BY_KEY[key])
 
     def render_line(self, y: int) -> Strip:
         if not self.content_size.width:  # TextArea cannot wrap its placeholder to width 0
@@ -95,49 +99,30 @@ class TextInput(FoldingTextArea):
             self._has_pending_enter = True
             self._burst_timer.start(BURST_INTERVAL_SECONDS)
         else:
-            await self._flush_burst()
-            if event.is_printable:
-                self.insert_at_cursor(event.character or "")
-            else:
-                await self._dispatch_key(key)
+            self._flush_burst()
+            self.screen.post_message(
+                self.Typed(event.character or "") if event.is_printable else self.KeyPressed(key)
+            )
 
     async def _on_paste(self, event: events.Paste) -> None:
         event.stop()
         event.prevent_default()
-        await self._flush_burst()
+        self._flush_burst()
         text = event.text.replace("\r\n", "\n").replace("\r", "\n")
-        if not await self._post_request(self.Pasted(text)):
-            self.paste_at_cursor(text)
+        self.screen.post_message(self.Pasted(text, is_bracketed=True))
 
-    async def _dispatch_key(self, key: str) -> None:
-        is_on_first_row = self.navigator.is_first_wrapped_line(self.selection.end)
-        if await self._post_request(self.KeyPressed(key, is_on_first_row)):
-            return
-        if key == "tab" and self.unfold_at_cursor():
-            return
-        if key in _TEXT_BY_KEY:
-            self.insert_at_cursor(_TEXT_BY_KEY[key])
-        elif key in _ACTION_BY_KEY:
-            await self.run_action(_ACTION_BY_KEY[key])
-
-    async def _post_request(self, request: InputRequest) -> bool:
-        if not self.screen.post_message(request):
-            return True
-        await asyncio.wait([request.response], timeout=RESPONSE_TIMEOUT_SECONDS)
-        return not request.response.done() or request.response.result()
-
-    async def _end_burst(self) -> None:
+    def _end_burst(self) -> None:
         if len(self._buffer) > self._buffer_length_at_timeout:  # keys are still arriving
             self._buffer_length_at_timeout = len(self._buffer)
             self._burst_timer.start(BURST_INTERVAL_SECONDS)
         else:
-            await self._flush_burst()
+            self._flush_burst()
 
-    async def _flush_burst(self) -> None:
+    def _flush_burst(self) -> None:
         self._burst_timer.cancel()
         if self._buffer:
-            self.paste_at_cursor("".join(self._buffer))
+            self.screen.post_message(self.Pasted("".join(self._buffer), is_bracketed=False))
             self._buffer, self._buffer_length_at_timeout = [], 0
         if self._has_pending_enter:
             self._has_pending_enter = False
-            await self._dispatch_key("enter")
+            self.screen.post_message(self.KeyPressed("enter"))

@@ -16,6 +16,7 @@ from mlxchat.core.chat import (
     ToolCall,
     ToolResult,
 )
+from mlxchat.core.events import AnswerDelta
 from mlxchat.tui.widgets.transcript.message_layout import MessageLayout
 from mlxchat.tui.widgets.transcript.virtual_list import MAX_CACHED_LAYOUTS
 from tests.support.idle import wait_until_idle
@@ -290,7 +291,7 @@ async def test_token_burst_repaints_one_row_without_a_screen_layout(chat, monkey
         monkeypatch.setattr(app.screen, "_refresh_layout", lambda *_, **__: layouts.append(1))
         for _ in range(20):
             answer.text += " a"
-            app.view.notify_reply_updated()
+            app.view.show_event(AnswerDelta(""))
         await app.stream_text(answer, ".")
         assert [(region.y, region.height) for region in repaints] == [
             (app.find_offset("so a")[1], 1)

@@ -27,11 +27,6 @@ class VersionStep(NamedTuple):
     step: int
 
 
-class ProvisionalAnswer(NamedTuple):
-    latex: str
-    accept_key: str = ""  # the label of the key that runs /accept
-
-
 def create_version_spans(message: Message, number: int, count: int) -> tuple[Span, ...]:
     if count < 2:
         return ()
@@ -77,16 +72,15 @@ def create_finish_rows(finish_reason: FinishReason, width: int) -> list[Row]:
     return _wrap_with_marker(create_decoration_span("■ ", "warning"), spans, width)
 
 
-def create_provisional_rows(answer: ProvisionalAnswer, width: int) -> list[Row]:
+def create_provisional_rows(answer: str, width: int) -> list[Row]:
     from mlxchat.tui.widgets.transcript.inline import create_formula_spans
 
-    latex = sanitize_line(answer.latex)
+    latex = sanitize_line(answer)
     spans = [Span("Answer so far: ", "warning"), *create_formula_spans(latex, latex, "", None)]
     spans[1:] = [span._replace(style="provisional") for span in spans[1:]]
-    command = f"/accept or {answer.accept_key}" if answer.accept_key else "/accept"
     hint = [
         create_decoration_span("It may change. ", "muted italic"),
-        create_decoration_span(command, "accent"),
+        create_decoration_span("/accept or Tab", "accent"),
         create_decoration_span(" takes it now.", "muted italic"),
     ]
     marker = create_decoration_span("◇ ", "warning")

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from mlxchat.core.chat import Message, Notice, Part, Reasoning, Text, ToolCall, ToolResult
 from mlxchat.tui.widgets.transcript import annotations
-from mlxchat.tui.widgets.transcript.annotations import ProvisionalAnswer
 from mlxchat.tui.widgets.transcript.folding import (
     COLLAPSE_ROW,
     FoldedText,
@@ -62,7 +61,7 @@ class MessageLayout:
         self.expanded_tool_calls: set[ToolCall] = set()
         self.version = (1, 1)  # the number and the count
         self.model_label = ""
-        self.provisional_answer: ProvisionalAnswer | None = None
+        self.answer_preview: str | None = None  # LaTeX
         self.is_streaming = False
         self.is_stale = True
         self.sections: list[SectionLayout] = []
@@ -169,7 +168,7 @@ class MessageLayout:
             section = SectionLayout(width)
             sections.append(section)
             is_reasoning_streaming = reasoning is not None and reasoning is streaming_part
-            answer = self.provisional_answer if is_reasoning_streaming else None
+            answer = self.answer_preview if is_reasoning_streaming else None
             if reasoning:
                 reserved_height = (
                     2 * bool(footer_rows) + 3 * bool(answer)

@@ -3,7 +3,6 @@
 import asyncio
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from textual import events
 from textual.geometry import Region, Size
@@ -13,8 +12,9 @@ from textual.selection import Selection
 from textual.strip import Strip
 
 from mlxchat.core.chat import Chat, Message, Reasoning, ToolCall
+from mlxchat.core.events import AnswerPreview, Event, ReplyStarted
 from mlxchat.tui.timer import OneShotTimer
-from mlxchat.tui.widgets.transcript.annotations import ProvisionalAnswer, VersionStep
+from mlxchat.tui.widgets.transcript.annotations import VersionStep
 from mlxchat.tui.widgets.transcript.folding import FoldToggle
 from mlxchat.tui.widgets.transcript.message_layout import MessageLayout
 from mlxchat.tui.widgets.transcript.reasoning_pane import ReasoningPane
@@ -65,8 +65,6 @@ class TranscriptView(ScrollView, can_focus=False):
         self._chat: Chat | None = None
         self._messages = VirtualMessageList()
         self._streaming_layout: MessageLayout | None = None
-        # A reply keeps its provisional answer while another chat is displayed.
-        self._provisional_answers = WeakKeyDictionary[Message, ProvisionalAnswer]()
         self._search: ChatSearch | None = None
         self._is_reveal_pending = False  # until the view has a size
         self._expand_new_panes = False
@@ -79,14 +77,19 @@ class TranscriptView(ScrollView, can_focus=False):
         self._renderer: LineRenderer | None = None
         self._pressed_pane: ReasoningPane | None = None
 
-    def show_chat(self, chat: Chat, streaming_message: Message | None = None) -> None:
+    def show_chat(
+        self,
+        chat: Chat,
+        streaming_message: Message | None = None,
+        answer_preview: str | None = None,
+    ) -> None:
         """Display the chat's active branch."""
         index, offset = self._get_anchor(self._top)
         self._messages.set_chat(chat, streaming_message, self._expand_new_panes)
         layouts = self._messages.layouts
         self._streaming_layout = next((layout for layout in layouts if layout.is_streaming), None)
         if layout := self._streaming_layout:
-            layout.provisional_answer = self._provisional_answers.get(layout.message)
+            layout.answer_preview = answer_preview
         if chat is not self._chat:
             self._chat, self._is_following, self._search = chat, True, None
             self._messages.set_highlight(None)
@@ -95,22 +98,17 @@ class TranscriptView(ScrollView, can_focus=False):
             self.selected_message = None
         self._draw_viewport(min(index, len(layouts)), offset)
 
-    def notify_reply_updated(self) -> None:
-        """Schedule a frame for the streaming reply."""
-        if self.is_running:
-            self._frame_timer.start(1 / FRAMES_PER_SECOND)
-
-    def set_provisional_answer(
-        self, message: Message, latex: str | None, accept_key: str = ""
-    ) -> None:
-        """Show `latex` as the answer so far while `message` is reasoning. None withdraws it."""
-        if latex:
-            self._provisional_answers[message] = ProvisionalAnswer(latex, accept_key)
-        else:
-            self._provisional_answers.pop(message, None)
-        if (layout := self._streaming_layout) and layout.message is message:
-            layout.provisional_answer = self._provisional_answers.get(message)
+    def show_event(self, event: Event) -> None:
+        """`event` is of the streaming reply. The deltas between two frames are drawn together."""
+        if isinstance(event, ReplyStarted):
+            self.clear_search()
+            self.select_message(None)
+            self.follow_output()
+        elif isinstance(event, AnswerPreview) and (layout := self._streaming_layout):
+            layout.answer_preview = event.answer
             self._redraw_message(layout)
+        elif self.is_running:
+            self._frame_timer.start(1 / FRAMES_PER_SECOND)
 
     def follow_output(self) -> None:
         """Scroll the chat, and the streaming reasoning, to the end and keep them there."""
