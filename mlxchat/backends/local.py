@@ -15,6 +15,7 @@ from mlxchat.core.config import Settings
 from mlxchat.core.errors import ErrorCode, UserError
 from mlxchat.core.events import Event, ModelInfo, Progress
 from mlxchat.core.request import GenerationRequest, SamplingParams
+from mlxchat.models import draft_models
 from mlxchat.models.hardware import Machine
 from mlxchat.models.selection import ModelSelection, select_model
 from mlxchat.protocol import rpc
@@ -68,7 +69,10 @@ class LocalBackend:
         selection = connection.selection
         is_tier_selected = selection.size is not None and selection.name != self._settings.model
         should_report_reason = (
-            selection.is_context_capped or selection.has_memory_pressure or is_tier_selected
+            selection.is_context_capped
+            or selection.has_memory_pressure
+            or selection.has_draft_failure
+            or is_tier_selected
         )
         return ModelInfo(
             selection.name,
@@ -153,13 +157,7 @@ class LocalBackend:
 
     async def _load_model(self, client: DaemonClient, on_progress: ProgressCallback) -> _Connection:
         settings = self._settings
-        selection, machine = await self._select_model(client, settings.model)
-        if not selection.directory:
-            await self._download_model(selection.name, on_progress)
-            selection, machine = await self._select_model(client, selection.name)
-        if selection.draft_name and not selection.draft_directory:
-            await self._download_model(selection.draft_name, on_progress)
-            selection, machine = await self._select_model(client, selection.name)
+        selection, machine = await self._select_and_download(client, on_progress)
         assert selection.directory and selection.footprint
         on_progress(Progress(f"Loading {selection.label}"))
         base_bytes = selection.footprint.estimate_total_bytes(0, machine)
@@ -180,8 +178,28 @@ class LocalBackend:
         sampling_defaults = await client.call(rpc.LoadModel(options), SamplingParams, on_progress)
         return _Connection(client, selection, machine, sampling_defaults)
 
+    async def _select_and_download(
+        self, client: DaemonClient, on_progress: ProgressCallback
+    ) -> tuple[ModelSelection, Machine]:
+        option, bundled_name = self._settings.draft_model, None
+        selection, machine = await self._select_model(client, self._settings.model, option)
+        if not selection.directory:
+            await self._download_model(selection.name, on_progress)
+            selection, machine = await self._select_model(client, selection.name, option)
+            bundled_name = await asyncio.to_thread(
+                draft_models.find_missing_bundled_draft_model, selection.name, option, machine
+            )
+        if selection.draft_directory or not (draft_name := selection.draft_name or bundled_name):
+            return selection, machine
+        try:
+            await self._download_model(draft_name, on_progress)
+        except UserError as error:
+            selection, machine = await self._select_model(client, selection.name, draft_models.OFF)
+            return selection.with_draft_failure(error), machine
+        return await self._select_model(client, selection.name, option)
+
     async def _select_model(
-        self, client: DaemonClient, name: str | None
+        self, client: DaemonClient, name: str | None, draft_option: str
     ) -> tuple[ModelSelection, Machine]:
         settings = self._settings
         command = rpc.Register(settings.keep_alive_minutes * 60)
@@ -195,7 +213,7 @@ class LocalBackend:
             machine,
             loaded_directories=registration.loaded_directories,
             kv_bits=settings.kv_bits,
-            draft_model=settings.draft_model,
+            draft_model=draft_option,
         )
         return selection, machine
 

@@ -31,8 +31,9 @@ class QuantizedVariant:
 class CatalogDraftModel:
     repo: str
     label: str
-    target_sizes: tuple[str, ...]
+    targets: tuple[str, ...]  # R1 sizes, or model names without an owner and a quantization
     footprint: MemoryFootprint
+    is_trained: bool  # it reads the target's hidden states
 
 
 def _create_footprint(entry: dict[str, Any]) -> MemoryFootprint:
@@ -55,9 +56,10 @@ VARIANTS_BY_REPO = {repo: variant for variant in VARIANTS.values() for repo in v
 OTHER_MODELS = {repo: _create_footprint(entry) for repo, entry in _CATALOG["models"].items()}
 DRAFT_MODELS = {
     repo: CatalogDraftModel(
-        repo, entry["label"], tuple(entry["target_sizes"]), _create_footprint(entry)
+        repo, entry["label"], tuple(entry["targets"]), _create_footprint(entry), is_trained
     )
-    for repo, entry in _CATALOG["draft_models"].items()
+    for table, is_trained in (("draft_models", False), ("trained_drafters", True))
+    for repo, entry in _CATALOG[table].items()
 }
 FOOTPRINTS_BY_REPO = (
     OTHER_MODELS

@@ -12,11 +12,12 @@ from mlxchat.models.catalog import (
     DEFAULT_SIZE,
     DRAFT_MODELS,
     OTHER_MODELS,
+    SIZES,
     SIZES_BY_QUALITY,
     VARIANTS,
 )
 from mlxchat.models.hardware import Machine
-from mlxchat.models.validation import TEMPLATE_FILES, read_json_object
+from mlxchat.models.validation import TEMPLATE_FILES, is_trained_drafter, read_json_object
 from mlxchat.utils.files import read_text
 
 
@@ -28,11 +29,13 @@ class ModelListEntry:
     label: str
     size: str | None
     bits: int
-    download_bytes: int  # of the whole model, even if it is downloaded
+    download_bytes: int  # of the whole model, even if it is downloaded, and of `draft_model`
     memory_bytes: int  # with the minimum context
     fits: bool
     downloaded: bool
     source: str  # "R1", "Catalog", "Hub cache" or "LM Studio"
+    draft_model: str | None = None  # the repo that the download includes
+    draft_download_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,8 @@ class DraftModelListEntry:
 
     name: str
     label: str
-    target_sizes: tuple[str, ...]
+    targets: tuple[str, ...]  # R1 sizes, or model names without an owner and a quantization
+    target_sizes: tuple[str, ...]  # those that are R1 sizes
     download_bytes: int
     memory_bytes: int  # in addition to the target model's
     downloaded: bool
@@ -61,12 +65,14 @@ def list_first_run_models(machine: Machine, bits: int | None = None) -> list[Mod
     ]
 
 
-def list_models(machine: Machine) -> list[ModelListEntry]:
+def list_models(machine: Machine, draft_option: str = draft_models.AUTO) -> list[ModelListEntry]:
     """List R1's tiers, the rest of the catalog, then the other complete chat models on disk."""
     finder = CandidateFinder(machine)
     entries = [_create_entry(finder.find_tier(*key), "R1", machine) for key in VARIANTS]
     for repo in OTHER_MODELS:
-        entries.append(_create_entry(finder.find_in_catalog(repo), "Catalog", machine))
+        entries.append(
+            _create_entry(finder.find_in_catalog(repo), "Catalog", machine, draft_option)
+        )
     if machine.is_simulated:
         return entries
     listed_names = {entry.name for entry in entries}
@@ -76,7 +82,7 @@ def list_models(machine: Machine) -> list[ModelListEntry]:
             continue
         with suppress(UserError):
             candidate = finder.find_by_name(name)
-            if candidate and candidate.directory and _has_chat_template(candidate.directory):
+            if candidate and candidate.directory and _is_chat_model(candidate.directory):
                 source = "LM Studio" if isinstance(name, Path) else "Hub cache"
                 entries.append(_create_entry(candidate, source, machine))
     return entries
@@ -85,37 +91,49 @@ def list_models(machine: Machine) -> list[ModelListEntry]:
 def list_draft_models(machine: Machine) -> list[DraftModelListEntry]:
     entries = []
     for draft in DRAFT_MODELS.values():
-        candidate = CandidateFinder(machine).find_in_catalog(draft.repo)
+        candidate = draft_models.create_catalog_candidate(draft)
+        with suppress(UserError):  # a damaged copy is reported when it is named or pulled
+            candidate = draft_models.find_draft_model(draft.repo, machine) or candidate
         entries.append(
             DraftModelListEntry(
                 name=draft.repo,
                 label=draft.label,
-                target_sizes=draft.target_sizes,
+                targets=draft.targets,
+                target_sizes=tuple(target for target in draft.targets if target in SIZES),
                 download_bytes=candidate.footprint.weight_bytes,
-                memory_bytes=draft_models.estimate_draft_bytes(candidate.footprint, machine),
+                memory_bytes=candidate.estimate_fixed_bytes(machine),
                 downloaded=candidate.directory is not None,
             )
         )
     return entries
 
 
-def _create_entry(candidate: Candidate, source: str, machine: Machine) -> ModelListEntry:
+def _create_entry(
+    candidate: Candidate, source: str, machine: Machine, draft_option: str = draft_models.OFF
+) -> ModelListEntry:
     footprint = candidate.footprint
+    draft = draft_models.get_bundled_draft_model(candidate.name, draft_option)
+    draft = None if candidate.directory else draft
+    draft_bytes = draft.footprint.weight_bytes if draft else 0
     return ModelListEntry(
         name=candidate.name,
         label=candidate.label,
         size=candidate.size,
         bits=candidate.bits,
-        download_bytes=footprint.weight_bytes,
+        download_bytes=footprint.weight_bytes + draft_bytes,
         memory_bytes=footprint.estimate_min_bytes(None, machine),
         fits=footprint.fits_in_memory(None, machine),
         downloaded=candidate.directory is not None,
         source=source,
+        draft_model=draft.repo if draft else None,
+        draft_download_bytes=draft_bytes,
     )
 
 
-def _has_chat_template(directory: Path) -> bool:
-    """Base, embedding and speech models have none."""
+def _is_chat_model(directory: Path) -> bool:
+    """Base, embedding and speech models have no chat template. A drafter may copy its target's."""
+    if is_trained_drafter(directory):
+        return False
     if any((directory / name).is_file() for name in TEMPLATE_FILES):
         return True
     return bool(read_json_object(directory / "tokenizer_config.json").get("chat_template"))

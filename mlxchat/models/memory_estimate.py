@@ -27,6 +27,7 @@ class MemoryFootprint:
     max_context: int
     bits: int  # of the weights
     kv_bits: int | None = None  # of a quantized KV cache
+    draft_bytes_per_token: int = 0  # of a trained drafter's cache, in 16 bits
 
     def estimate_weight_bytes(self, machine: Machine) -> int:
         is_upcast = machine.backend == "CPU" and self.bits == 16
@@ -34,7 +35,8 @@ class MemoryFootprint:
 
     def estimate_cache_bytes(self, token_count: int, machine: Machine) -> int:
         float_bits = 32 if machine.backend == "CPU" or self.bits == 32 else 16
-        return self.cache_layout.estimate_bytes(token_count, float_bits, self.kv_bits)
+        draft_bytes = token_count * self.draft_bytes_per_token * float_bits // 16
+        return self.cache_layout.estimate_bytes(token_count, float_bits, self.kv_bits) + draft_bytes
 
     def estimate_total_bytes(self, token_count: int, machine: Machine) -> int:
         """Sum the weights, the cache, and an overhead for libraries and activations."""

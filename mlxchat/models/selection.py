@@ -8,13 +8,23 @@ from mlxchat.core.errors import UserError
 from mlxchat.core.remedy import Remedy
 from mlxchat.models import draft_models
 from mlxchat.models.candidates import Candidate, CandidateFinder
-from mlxchat.models.catalog import DEFAULT_SIZE, SIZES, TIER_BITS, VARIANTS, QuantizedVariant
+from mlxchat.models.catalog import (
+    DEFAULT_SIZE,
+    DRAFT_MODELS,
+    SIZES,
+    TIER_BITS,
+    VARIANTS,
+    QuantizedVariant,
+)
+from mlxchat.models.draft_models import DraftCandidate
 from mlxchat.models.hardware import Machine
 from mlxchat.models.memory_estimate import MIN_CONTEXT, MemoryFootprint, create_too_large_error
 from mlxchat.models.resolver import format_model_label, resolve_model_name
+from mlxchat.models.validation import is_trained_drafter
 from mlxchat.utils.formatting import format_bytes
 
 _SUGGESTED_KV_BITS = 8
+_MIN_CONTEXT_SHARE_WITH_DRAFTER = 0.75
 
 
 @dataclass(frozen=True)
@@ -32,7 +42,12 @@ class ModelSelection:
     footprint: MemoryFootprint | None = None  # None if only the Hub knows
     draft_name: str | None = None
     draft_directory: Path | None = None  # None with a `draft_name` that is not downloaded
-    draft_memory_bytes: int = 0
+    draft_memory_bytes: int = 0  # besides what `footprint` counts for each token
+    has_draft_failure: bool = False  # `reason` says why a draft model is not used
+
+    def with_draft_failure(self, cause: object) -> "ModelSelection":
+        reason = f"{self.reason} It runs without the draft model. {cause}"
+        return replace(self, reason=reason, has_draft_failure=True)
 
 
 def select_model(
@@ -62,6 +77,7 @@ def select_model(
         label = format_model_label(name)
         return ModelSelection(str(name), label, None, None, None, 0, context or MIN_CONTEXT, reason)
 
+    _reject_trained_drafter(candidate)
     if not candidate.footprint.fits_in_memory(context, machine):
         alternatives = _list_alternatives(candidate, context, machine)
         raise create_too_large_error(
@@ -74,6 +90,15 @@ def select_model(
             return _select_with_pulled_draft_model(candidate, tier_reason, finder)
         case _:
             return _select_with_named_draft_model(candidate, tier_reason, finder, draft_model)
+
+
+def _reject_trained_drafter(candidate: Candidate) -> None:
+    entry, directory = DRAFT_MODELS.get(candidate.name), candidate.directory
+    if is_trained_drafter(directory) if directory else entry and entry.is_trained:
+        raise UserError(
+            f"{format_model_label(candidate.name)} drafts for another model, and cannot run alone.",
+            remedies=[Remedy("name that model, and use", {"draft_model": candidate.name})],
+        )
 
 
 def _select_tier(size: str, finder: CandidateFinder) -> tuple[Candidate, str]:
@@ -100,50 +125,56 @@ def _select_tier(size: str, finder: CandidateFinder) -> tuple[Candidate, str]:
 def _select_with_pulled_draft_model(
     candidate: Candidate, tier_reason: str, finder: CandidateFinder
 ) -> ModelSelection:
-    """Add the draft model only if it fits in the memory that the context leaves."""
-    machine, selection = finder.machine, _create_selection(candidate, tier_reason, finder)
-    if not (draft := draft_models.find_pulled_draft_model(candidate.name, machine)):
+    """A trained drafter may take a share of a context that was not requested; others take none."""
+    machine, plain = finder.machine, _create_selection(candidate, tier_reason, finder)
+    if not (draft := draft_models.find_pulled_draft_model(candidate, machine)):
+        return plain
+    selection = _create_paired_selection(candidate, tier_reason, finder, draft)
+    share = _MIN_CONTEXT_SHARE_WITH_DRAFTER if draft.is_trained and not finder.context else 1
+    if selection.has_memory_pressure:
+        return replace(plain, reason=f"{plain.reason} No memory is spare for the draft model.")
+    if selection.context >= share * plain.context:
         return selection
-    draft_bytes = draft_models.estimate_draft_bytes(draft.footprint, machine)
-    target_bytes = candidate.footprint.estimate_total_bytes(selection.context, machine)
-    if target_bytes + draft_bytes <= machine.spare_memory:
-        return _add_draft_model(selection, draft.name, draft.directory, draft_bytes)
-    note = "No memory is spare for the draft model"
-    context = candidate.footprint.find_max_context(machine.spare_memory - draft_bytes, machine)
-    if context >= MIN_CONTEXT:
-        note += f"; --context {context} leaves enough"
-    return replace(selection, reason=f"{selection.reason} {note}.")
+    note = f"No memory is spare for the draft model; --context {selection.context} leaves enough."
+    return replace(plain, reason=f"{plain.reason} {note}")
 
 
 def _select_with_named_draft_model(
     candidate: Candidate, tier_reason: str, finder: CandidateFinder, draft_model: str
 ) -> ModelSelection:
     """Reserve the draft model's memory first, which can shorten the context."""
-    machine = finder.machine
-    draft_name = draft_models.resolve_draft_name(draft_model, machine)
-    draft = CandidateFinder(machine).find_by_name(draft_name)
-    draft_bytes = draft_models.estimate_draft_bytes(draft.footprint, machine) if draft else 0
-    required_bytes = candidate.footprint.estimate_min_bytes(finder.context, machine) + draft_bytes
+    machine, plain = finder.machine, _create_selection(candidate, tier_reason, finder)
+    try:
+        draft_name = draft_models.resolve_draft_name(draft_model, machine)
+        draft = draft_models.find_draft_model(draft_name, machine)
+    except UserError as error:
+        return plain.with_draft_failure(error)
+    if not draft:  # only the Hub knows its size
+        return replace(plain, draft_name=str(draft_name))
+    required_bytes = draft.estimate_min_total_bytes(candidate.footprint, finder.context, machine)
     if required_bytes > machine.memory_limit:
         raise UserError(
-            f"{candidate.label} and the draft model {format_model_label(draft_name)} need "
+            f"{candidate.label} and the draft model {draft.label} need "
             f"{format_bytes(required_bytes)} of memory, and this {machine} can give them "
-            f"{format_bytes(machine.memory_limit)}. Use a smaller one, or --draft-model off."
+            f"{format_bytes(machine.memory_limit)}.",
+            remedies=[Remedy("use a smaller one"), Remedy("use", {"draft_model": "off"})],
         )
-    selection = _create_selection(candidate, tier_reason, finder, draft_bytes)
-    directory = draft.directory if draft else None
-    return _add_draft_model(selection, str(draft_name), directory, draft_bytes)
+    return _create_paired_selection(candidate, tier_reason, finder, draft)
 
 
-def _add_draft_model(
-    selection: ModelSelection, name: str, directory: Path | None, memory_bytes: int
+def _create_paired_selection(
+    candidate: Candidate, tier_reason: str, finder: CandidateFinder, draft: DraftCandidate
 ) -> ModelSelection:
+    draft_bytes = draft.estimate_fixed_bytes(finder.machine)
+    candidate = replace(candidate, footprint=draft.extend_footprint(candidate.footprint))
+    selection = _create_selection(candidate, tier_reason, finder, draft_bytes)
+    label = "its own MTP head" if draft.name == candidate.name else draft.label
     return replace(
         selection,
-        reason=f"{selection.reason} Draft model: {format_model_label(name)}.",
-        draft_name=name,
-        draft_directory=directory,
-        draft_memory_bytes=memory_bytes,
+        reason=f"{selection.reason} Draft model: {label}.",
+        draft_name=draft.name,
+        draft_directory=draft.directory,
+        draft_memory_bytes=draft_bytes,
     )
 
 

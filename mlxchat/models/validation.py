@@ -8,6 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from mlxchat.core.errors import UserError
+from mlxchat.models.drafter_config import (
+    MODEL_TYPES_WITH_MTP_HEAD,
+    MTP_TENSOR_PREFIX,
+    get_drafter_type,
+)
 from mlxchat.models.memory_estimate import MemoryFootprint, derive_footprint
 
 WEIGHTS_PATTERN = "model*.safetensors"  # the files that mlx-lm loads
@@ -48,7 +53,10 @@ def measure_model(directory: Path) -> MemoryFootprint:
         file_names = sorted(path.name for path in directory.iterdir() if path.is_file())
         shards = [name for name in file_names if matches_pattern(name, WEIGHTS_PATTERN)]
         check_weight_format(str(directory), file_names)
-        if missing_files := _list_missing_files(file_names, shards):
+        missing_files = _list_missing_files(file_names, shards)
+        if missing_files == ["tokenizer.json"] and is_trained_drafter(directory):
+            missing_files = []  # it uses its target's tokenizer
+        if missing_files:
             raise IncompleteModelError(directory, format_missing_files(missing_files))
         bytes_by_dtype = sum(
             (_count_bytes_by_dtype(directory / name) for name in shards), Counter[str]()
@@ -58,6 +66,18 @@ def measure_model(directory: Path) -> MemoryFootprint:
     weight_bytes = bytes_by_dtype.total()
     float_bits = 32 if bytes_by_dtype["F32"] > weight_bytes / 2 else 16
     return derive_footprint(read_model_config(directory, str(directory)), weight_bytes, float_bits)
+
+
+def is_trained_drafter(directory: Path) -> bool:
+    return get_drafter_type(read_json_object(directory / "config.json")) is not None
+
+
+def count_mtp_head_bytes(directory: Path) -> int:
+    """The size of the MTP head among a language model's tensors; 0 if it has none."""
+    if read_model_config(directory, str(directory))["model_type"] not in MODEL_TYPES_WITH_MTP_HEAD:
+        return 0
+    shards = directory.glob(WEIGHTS_PATTERN)
+    return sum(_count_bytes_by_dtype(shard, MTP_TENSOR_PREFIX).total() for shard in shards)
 
 
 def check_weight_format(model: str, file_names: list[str]) -> None:
@@ -118,7 +138,7 @@ def _list_missing_files(file_names: list[str], shards: list[str]) -> list[str]:
     return [name for name in expected_files if name not in file_names]
 
 
-def _count_bytes_by_dtype(shard: Path) -> Counter[str]:
+def _count_bytes_by_dtype(shard: Path, name_pattern: re.Pattern[str] | str = "") -> Counter[str]:
     """Read only the header: an 8-byte length, then JSON with each tensor's offsets."""
     header_error = UserError(f"{shard} is damaged: it has no safetensors header. {_REPAIR_HINT}")
     with shard.open("rb") as file:
@@ -131,7 +151,7 @@ def _count_bytes_by_dtype(shard: Path) -> Counter[str]:
     if data_length >= 0:
         try:
             for name, tensor in json.loads(header).items():
-                if name != "__metadata__":
+                if name != "__metadata__" and re.match(name_pattern, name):
                     start, end = tensor["data_offsets"]
                     bytes_by_dtype[tensor["dtype"]] += int(end - start)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:

@@ -41,7 +41,7 @@ def command(context: click.Context, ram: float | None, as_json: bool) -> None:
     from mlxchat.models.listing import list_draft_models, list_models
 
     machine = simulate_idle_mac(ram) if ram else detect_machine()
-    entries, draft_entries = list_models(machine), list_draft_models(machine)
+    entries, draft_entries = list_models(machine, _read_draft_option()), list_draft_models(machine)
     default, reason = resolve_default_model(machine)
     if as_json:
         listing = {
@@ -54,7 +54,7 @@ def command(context: click.Context, ram: float | None, as_json: bool) -> None:
         return
     click.echo(f"This {machine} can give a model {format_bytes(machine.memory_limit)}.\n")
     click.echo(_format_model_table(entries, default["repo"] if default else None))
-    click.echo("\nDraft models can speed up a size: mlxchat models pull SIZE --draft-model auto")
+    click.echo("\nDraft models can speed up a model: mlxchat models pull NAME --draft-model auto")
     click.echo("\n".join(map(_format_draft_row, draft_entries)))
     click.echo("\nMemory is with 8,192 tokens of context.")
     click.echo(sanitize_line(f"* Default: {reason}" if default else f"No default: {reason}"))
@@ -95,10 +95,19 @@ def resolve_default_model(machine: "Machine") -> tuple[dict[str, Any] | None, st
     )
 
 
+def _read_draft_option() -> str:
+    from mlxchat.core.chat import Chat
+    from mlxchat.session.settings import SettingsResolver
+
+    return SettingsResolver({}).resolve_at_launch(Chat()).draft_model
+
+
 def _format_model_table(entries: list["ModelListEntry"], default_name: str | None) -> str:
     lines = [_ROW_FORMAT.format(" ", "Download", "Memory", "Fits", "Downloaded", "Model")]
     for entry in entries:
         name = f"{entry.size} --bits {entry.bits}" if entry.source == "R1" else entry.name
+        if entry.draft_model:
+            name += f", with a {format_bytes(entry.draft_download_bytes)} draft model"
         lines.append(
             _ROW_FORMAT.format(
                 "*" if entry.name == default_name else " ",
@@ -119,7 +128,7 @@ def _format_draft_row(entry: "DraftModelListEntry") -> str:
         f"+{format_bytes(entry.memory_bytes)}",
         "",
         "yes" if entry.downloaded else "-",
-        f"{entry.label}, for {', '.join(entry.target_sizes)}",
+        f"{entry.label}, for {', '.join(entry.targets)}",
     )
 
 
@@ -132,13 +141,13 @@ def _format_draft_row(entry: "DraftModelListEntry") -> str:
 @click.option("--kv-bits", type=click.Choice([4, 8]), help="Fit a quantized KV cache.")
 @click.option(
     "--draft-model",
-    metavar="NAME|auto",
-    default="off",
+    metavar="NAME|auto|off",
     shell_complete=complete_model,
-    help="Also download a draft model for it; auto is the one that matches its size.",
+    help="Also download this draft model; auto is the catalog's.  "
+    "[default: with a new download, the catalog's if it is under 1 GB]",
 )
 def pull_model(
-    name: str, bits: int | None, context: int | None, kv_bits: int | None, draft_model: str
+    name: str, bits: int | None, context: int | None, kv_bits: int | None, draft_model: str | None
 ) -> None:
     """Download a size or a Hub repo, and print its directory."""
     from mlxchat.models import draft_models
@@ -148,23 +157,44 @@ def pull_model(
 
     machine, name = detect_machine(), str(resolve_model_name(name))
     selection = select_model(name, bits, context, machine, kv_bits=kv_bits)
-    draft_name = draft_models.resolve_draft_download(draft_model, selection.name, machine)
+    draft_name = draft_models.resolve_draft_download(draft_model or "off", selection.name, machine)
     if draft_name:  # refuses a pair that does not fit, before any download
         select_model(name, bits, context, machine, kv_bits=kv_bits, draft_model=draft_name)
     if selection.size:
         click.echo(sanitize_line(selection.reason), err=True)
+    option = draft_model or _read_draft_option()
+    bundled = draft_models.get_bundled_draft_model(selection.name, option)
+    if bundled and not selection.directory:
+        draft_size = format_bytes(bundled.footprint.weight_bytes)
+        click.echo(f"Its draft model ({bundled.label}, {draft_size}) comes with it.", err=True)
     directory = _download_if_missing(selection.name, selection.label, machine)
     if draft_name:
         _download_if_missing(draft_name, f"The draft model {draft_name}", machine)
         draft_models.save_draft_pairing(selection.name, draft_name)
-    elif draft := draft_models.suggest_draft_model(selection.name, context, machine):
-        click.echo(
-            f"A draft model can speed it up ({draft.label}, "
+    elif not selection.directory:
+        _download_bundled_draft_model(selection.name, option, machine)
+    if not draft_name and (
+        draft := draft_models.suggest_draft_model(selection.name, context, machine)
+    ):
+        target = f"{selection.size} --bits {selection.bits}" if selection.size else selection.name
+        is_default = draft is draft_models.list_catalog_draft_models(selection.name)[0]
+        suggestion = (
+            f"{'A' if is_default else 'Another'} draft model can speed it up ({draft.label}, "
             f"{format_bytes(draft.footprint.weight_bytes)} download): "
-            f"mlxchat models pull {selection.size} --bits {selection.bits} --draft-model auto",
-            err=True,
+            f"mlxchat models pull {target} --draft-model {'auto' if is_default else draft.repo}"
         )
+        click.echo(sanitize_line(suggestion), err=True)
     click.echo(sanitize_line(str(directory)))
+
+
+def _download_bundled_draft_model(target: str, option: str, machine: "Machine") -> None:
+    from mlxchat.models.draft_models import find_missing_bundled_draft_model
+
+    if repo := find_missing_bundled_draft_model(target, option, machine):
+        try:
+            _download_if_missing(repo, f"The draft model {repo}", machine)
+        except UserError as error:
+            click.echo(sanitize_line(f"It runs without the draft model. {error}"), err=True)
 
 
 def _download_if_missing(name: str, label: str, machine: "Machine") -> Path:

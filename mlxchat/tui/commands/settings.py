@@ -34,7 +34,9 @@ async def select_model(context: CommandContext, argument: str) -> None:
     choice: ModelChoice | None = ModelChoice(argument, server)
     if not argument:
         current = ModelChoice(context.model.current_name, context.session.settings.server)
-        picker = await create_model_picker(current, context.model.served_names)
+        picker = await create_model_picker(
+            current, context.model.served_names, context.session.settings.draft_model
+        )
         if choice := await picker.select_model(context.app):
             await context.generation.cancel_and_wait()  # a reply may have started meanwhile
     if choice and choice.name and choice.draft_repo:

@@ -10,14 +10,14 @@ from textual.content import Content
 
 from mlxchat.core.config import validate_setting
 from mlxchat.models.catalog import CatalogDraftModel
-from mlxchat.models.draft_models import estimate_draft_bytes, suggest_draft_model
+from mlxchat.models.draft_models import create_catalog_candidate, suggest_draft_model
 from mlxchat.models.hardware import Machine, detect_machine
 from mlxchat.models.listing import ModelListEntry, list_first_run_models, list_models
 from mlxchat.tui.dialogs.base import TextDialog, create_description
 from mlxchat.tui.dialogs.picker import Column, Picker, PickerItem, matches_query, render_columns
 from mlxchat.utils.formatting import format_bytes
 
-LABEL_WIDTH, DISK_WIDTH = 32, 18
+LABEL_WIDTH, DISK_WIDTH = 32, 20
 
 _INTRODUCTION = (
     "mlxchat is a chat with a reasoning model that runs on this computer: nothing that you type "
@@ -85,10 +85,12 @@ def create_server_picker(server: str, model_names: Sequence[str]) -> ModelPicker
     return ModelPicker("Models", f"The server at {server} has several models.", options)
 
 
-async def create_model_picker(current: ModelChoice, served_names: Sequence[str]) -> ModelPicker:
+async def create_model_picker(
+    current: ModelChoice, served_names: Sequence[str], draft_option: str
+) -> ModelPicker:
     """The models of the chat's server, if it has one, and then the local models."""
     machine = await asyncio.to_thread(detect_machine)
-    entries = await asyncio.to_thread(list_models, machine)
+    entries = await asyncio.to_thread(list_models, machine, draft_option)
     local_name = None if current.server else current.name
     entries.sort(key=lambda entry: (entry.name != local_name, not entry.downloaded))
     options = [
@@ -98,7 +100,7 @@ async def create_model_picker(current: ModelChoice, served_names: Sequence[str])
     ]
     for entry in entries:
         options.append(_create_local_option(entry, local_name))
-        if entry.downloaded and entry.size:
+        if entry.downloaded:
             draft = await asyncio.to_thread(suggest_draft_model, entry.name, None, machine)
             options += [_create_draft_option(entry, draft, machine)] if draft else []
     description = f"For this {machine}. /model NAME takes any Hub repo or directory."
@@ -116,7 +118,8 @@ async def _prompt_for_server(app: App[Any]) -> ModelChoice | None:
 
 
 def _create_local_option(entry: ModelListEntry, current_name: str | None) -> _ModelOption:
-    disk_usage = f"{format_bytes(entry.download_bytes)} download"
+    disk_usage = format_bytes(entry.download_bytes)
+    disk_usage += " with drafter" if entry.draft_model else " download"
     if entry.name == current_name:
         disk_usage = "in use"
     elif entry.downloaded:
@@ -136,7 +139,9 @@ def _create_draft_option(
     content = render_columns(
         Column(f"  + draft model {draft.label}", LABEL_WIDTH),
         Column(f"{format_bytes(draft.footprint.weight_bytes)} download", DISK_WIDTH),
-        Column(f"{format_bytes(estimate_draft_bytes(draft.footprint, machine))} more"),
+        Column(
+            f"{format_bytes(create_catalog_candidate(draft).estimate_fixed_bytes(machine))} more"
+        ),
     )
     choice = ModelChoice(target.name, draft_repo=draft.repo)
     return _ModelOption(choice, f"{target.label} draft model {draft.label}", content)
