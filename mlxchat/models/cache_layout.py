@@ -1,4 +1,8 @@
-"""The size of the cache that mlx-lm builds for a model, derived from its config.json."""
+"""The size of the cache that mlx-lm builds for a model.
+
+The engine measures it at load. Until then it is approximated from config.json, for listing
+models and choosing a tier without importing MLX.
+"""
 
 from collections import Counter
 from contextlib import suppress
@@ -9,13 +13,6 @@ from typing import Any
 _FLOAT16_BYTES, _FLOAT32_BYTES = 2, 4
 _MAX_LAYER_COUNT = 10_000
 _FALLBACK_BYTES_PER_TOKEN = 128 * 1024  # an 8B Llama's, for a config with no known shape
-# mlx-lm gives these models full caches, whatever `layer_types` says.
-_FULL_CACHE_MODEL_TYPES = ("gemma2", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe")
-# Their attention has sinks, or reads the cache's arrays directly.
-_UNQUANTIZABLE_MODEL_TYPES = (
-    *("gpt_oss", "gemma2", "phi", "phi3small", "phixtral"),
-    *("plamo2", "iquestloopcoder", "bailing_moe_v3"),
-)
 # mlx-lm's defaults: every Nth layer has full attention, where the config omits the layer types.
 _DEFAULT_FULL_ATTENTION_INTERVALS = {"gemma3": 6, "gemma3_text": 6}
 
@@ -42,16 +39,25 @@ class CacheLayout:
     window_bytes_per_token: int = 0  # sliding-window layers, which stop growing at window_size
     window_size: int = 0
     state_bytes: int = 0  # recurrent layers, whose size is constant
-    supports_quantization: bool = True
+    unquantized_bytes_per_token: int = 0  # the part of bytes_per_token that kv_bits leaves as it is
+    group_size: int = 64  # quantized values that share a scale and a bias
+
+    @property
+    def supports_quantization(self) -> bool:
+        return self.unquantized_bytes_per_token < self.bytes_per_token
 
     def estimate_bytes(self, token_count: int, float_bits: int, kv_bits: int | None) -> int:
-        stored_bits: float = float_bits
-        if kv_bits and self.supports_quantization:
-            stored_bits = kv_bits + 2 * float_bits / 64  # a scale and a bias per 64 values
-        full_bytes = token_count * self.bytes_per_token * stored_bits / 16
-        # mlx-lm does not quantize a rotating cache.
+        """The size of the layers, without checkpoints."""
+        stored_bits = kv_bits + 2 * float_bits / self.group_size if kv_bits else float_bits
+        quantized_bytes = self.bytes_per_token - self.unquantized_bytes_per_token
+        token_bits = quantized_bytes * stored_bits + self.unquantized_bytes_per_token * float_bits
+        full_bytes = int(token_count * token_bits / 16)
+        return full_bytes + self.estimate_checkpoint_bytes(token_count, float_bits)
+
+    def estimate_checkpoint_bytes(self, token_count: int, float_bits: int) -> int:
+        """The size of the layers that cannot be trimmed, which mlx-lm never quantizes."""
         window_bytes = min(token_count, self.window_size) * self.window_bytes_per_token
-        return int(full_bytes) + window_bytes * float_bits // 16 + self.state_bytes
+        return window_bytes * float_bits // 16 + self.state_bytes
 
 
 def derive_cache_layout(config: dict[str, Any]) -> CacheLayout:
@@ -61,20 +67,15 @@ def derive_cache_layout(config: dict[str, Any]) -> CacheLayout:
     state_bytes = layer_counts[_LayerKind.RECURRENT] * _estimate_recurrent_bytes(config)
     if not (full_bytes or window_bytes or state_bytes):
         return CacheLayout(_FALLBACK_BYTES_PER_TOKEN)
+    # These come with attention that mlx-lm may be unable to quantize: sinks, latent or shared keys.
+    is_unquantized = window_bytes or get_positive_int(config, "kv_lora_rank")
     return CacheLayout(
         bytes_per_token=full_bytes * _FLOAT16_BYTES,
         window_bytes_per_token=window_bytes * _FLOAT16_BYTES,
         window_size=get_positive_int(config, "sliding_window") if window_bytes else 0,
         state_bytes=state_bytes,
-        supports_quantization=_supports_quantization(config),
+        unquantized_bytes_per_token=full_bytes * _FLOAT16_BYTES if is_unquantized else 0,
     )
-
-
-def _supports_quantization(config: dict[str, Any]) -> bool:
-    """mlx-lm cannot quantize a latent cache, or one that later layers share."""
-    if get_positive_int(config, "kv_lora_rank", "num_kv_shared_layers"):
-        return False
-    return config.get("model_type") not in _UNQUANTIZABLE_MODEL_TYPES
 
 
 def get_positive_int(config: dict[str, Any], *keys: str) -> int:
@@ -89,10 +90,7 @@ def get_positive_int(config: dict[str, Any], *keys: str) -> int:
 def _list_layer_kinds(config: dict[str, Any]) -> list[_LayerKind]:
     layer_count = get_positive_int(config, "num_hidden_layers", "n_layer", "n_layers", "num_layers")
     layer_count = min(layer_count, _MAX_LAYER_COUNT)
-    model_type = str(config.get("model_type"))
-    if model_type in _FULL_CACHE_MODEL_TYPES:
-        return [_LayerKind.FULL] * layer_count
-    if model_type in ("mamba", "mamba2", "falcon_mamba"):
+    if get_positive_int(config, "state_size") and not _count_key_value_values(config):  # Mamba
         return [_LayerKind.RECURRENT] * layer_count
 
     name_keys = ("hybrid_override_pattern", "layers_block_type", "layer_types")
@@ -103,7 +101,9 @@ def _list_layer_kinds(config: dict[str, Any]) -> list[_LayerKind]:
         linear_interval = get_positive_int(config, "full_attention_interval")
         other_kind = _LayerKind.RECURRENT if linear_interval else _LayerKind.SLIDING
         interval = linear_interval or get_positive_int(config, "sliding_window_pattern")
-        interval = interval or _DEFAULT_FULL_ATTENTION_INTERVALS.get(model_type, 1)
+        interval = interval or _DEFAULT_FULL_ATTENTION_INTERVALS.get(
+            str(config.get("model_type")), 1
+        )
         kinds = [
             other_kind if (index + 1) % interval else _LayerKind.FULL
             for index in range(layer_count)
@@ -124,13 +124,7 @@ def _count_key_value_values(config: dict[str, Any]) -> int:
 
 def _count_full_attention_values(config: dict[str, Any]) -> int:
     if latent_size := get_positive_int(config, "kv_lora_rank"):
-        rope_size = get_positive_int(config, "qk_rope_head_dim")
-        if config.get("model_type") not in ("deepseek_v2", "minicpm3"):
-            return latent_size + rope_size
-        # mlx-lm caches the expanded keys and values of these two.
-        key_size = get_positive_int(config, "qk_nope_head_dim") + rope_size
-        value_size = get_positive_int(config, "v_head_dim") or key_size
-        return get_positive_int(config, "num_attention_heads") * (key_size + value_size)
+        return latent_size + get_positive_int(config, "qk_rope_head_dim")
     if head_size := get_positive_int(config, "global_head_dim"):  # Gemma 4
         keys = ["num_global_key_value_heads"] if config.get("attention_k_eq_v") else []
         return 2 * get_positive_int(config, *keys, "num_key_value_heads") * head_size

@@ -1,12 +1,13 @@
 """Finds models on disk or in the catalog, and ranks the tiers of a size."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mlxchat.core.errors import UserError
 from mlxchat.models import hub_cache
+from mlxchat.models.cache_layout import CacheLayout
 from mlxchat.models.catalog import (
     DEFAULT_SIZE,
     FOOTPRINTS_BY_REPO,
@@ -49,9 +50,12 @@ class CandidateFinder:
     context: int | None = None
     kv_bits: int | None = None
     loaded_directories: Collection[Path] = ()
+    measured_layouts: Mapping[Path, CacheLayout] = field(default_factory=dict)
 
     @property
     def default_bits(self) -> int:
+        if self.machine.backend == "CPU":
+            return 16  # BLAS has no quantized routines, so each lower tier is slower
         total_bytes = self.machine.total_bytes
         return 16 if total_bytes >= 64 * GIB else 8 if total_bytes >= 16 * GIB else 4
 
@@ -112,4 +116,6 @@ class CandidateFinder:
     def _create_candidate(
         self, name: str, footprint: MemoryFootprint, directory: Path | None
     ) -> Candidate:
+        if directory in self.measured_layouts:
+            footprint = replace(footprint, cache_layout=self.measured_layouts[directory])
         return Candidate(name, replace(footprint, kv_bits=self.kv_bits), directory)

@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mlx_lm.models.cache import ArraysCache
 
-from mlxchat.core.errors import UserError
 from mlxchat.engine.cache.batch_cache import BatchCache
 from mlxchat.engine.cache.cache_spec import ALLOCATION_STEP
 from mlxchat.engine.cache.disk_cache import FILENAME, DiskCache, compute_fingerprint
@@ -121,11 +120,6 @@ def test_quantized_cache_is_smaller_and_nearly_the_same(load_random_model):
     assert create_cache(quantized, tokens).nbytes < 0.55 * create_cache(plain, tokens).nbytes
     difference = quantized.compute_cold_logits(tokens) - plain.compute_cold_logits(tokens)
     assert 0 < mx.abs(difference).mean().item() < 0.3
-
-
-def test_quantized_cache_is_refused_where_attention_lacks_it(load_random_model):
-    with pytest.raises(UserError, match="--kv-bits"):
-        load_random_model("gpt_oss", kv_bits=8)
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,12 @@
-"""Compares the estimate with the caches that mlx-lm builds for tiny random models."""
+"""Compares the measured and derived layouts with the caches of tiny random models."""
 
 import importlib
 
 import mlx.core as mx
 import pytest
 from mlx.utils import tree_flatten
-from mlx_lm.models.cache import KVCache, make_prompt_cache
 
+from mlxchat.engine.cache.cache_spec import CacheSpec
 from mlxchat.models.memory_estimate import derive_footprint
 
 BASE_CONFIG = {
@@ -37,18 +37,23 @@ CONFIGS = {
     "deepseek_v3": LATENT_ATTENTION,
     "deepseek_v2": LATENT_ATTENTION | {"rope_scaling": {"factor": 1}},
 }
+# mlx-lm departs from what their configs suggest, which only a measurement shows.
+UNDERIVABLE_MODEL_TYPES = ("qwen3", "deepseek_v2")
 TOKEN_COUNT = 256  # mlx-lm allocates in steps of 256
 
 
-def fill_cache(config):
+def create_model(config):
     module = importlib.import_module(f"mlx_lm.models.{config['model_type']}")
     model = module.Model(module.ModelArgs.from_dict(config))
     model.set_dtype(mx.float16)
-    model.eval()
-    cache = make_prompt_cache(model)
-    model(mx.zeros((1, TOKEN_COUNT - 1), mx.int32), cache=cache)
-    model(mx.zeros((1, 1), mx.int32), cache=cache)
-    return cache
+    return model.eval()
+
+
+def fill_cache(model, spec):
+    layers = spec.create_cache().layers
+    model(mx.zeros((1, TOKEN_COUNT - 1), mx.int32), cache=layers)
+    model(mx.zeros((1, 1), mx.int32), cache=layers)
+    return layers
 
 
 def count_cache_bytes(cache):
@@ -56,11 +61,15 @@ def count_cache_bytes(cache):
     return sum(array.nbytes for array in arrays if isinstance(array, mx.array))
 
 
+@pytest.mark.parametrize("kv_bits", [None, 8])
 @pytest.mark.parametrize("model_type", CONFIGS)
-def test_estimate_matches_the_real_cache(model_type):
+def test_layout_matches_the_real_cache(model_type, kv_bits):
     config = BASE_CONFIG | CONFIGS[model_type] | {"model_type": model_type}
-    layout, cache = derive_footprint(config, 0, 16).cache_layout, fill_cache(config)
-    assert layout.estimate_bytes(TOKEN_COUNT, 16, None) == count_cache_bytes(cache)
-    if layout.supports_quantization:
-        cache = [layer.to_quantized(bits=8) if type(layer) is KVCache else layer for layer in cache]
-    assert layout.estimate_bytes(TOKEN_COUNT, 16, 8) == count_cache_bytes(cache)
+    model = create_model(config)
+    spec = CacheSpec(model, kv_bits)
+    expected_bytes = count_cache_bytes(fill_cache(model, spec))
+    assert spec.estimate_bytes(TOKEN_COUNT) == expected_bytes
+    if model_type not in UNDERIVABLE_MODEL_TYPES:
+        layout = derive_footprint(config, 0, 16).cache_layout
+        derived_bytes = layout.estimate_bytes(TOKEN_COUNT, 16, kv_bits)
+        assert derived_bytes >= expected_bytes if kv_bits else derived_bytes == expected_bytes
