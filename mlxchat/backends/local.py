@@ -124,6 +124,11 @@ class LocalBackend:
         connection = await self._get_connection()
         return int(await connection.client.call(rpc.CountTokens(text), int))
 
+    async def count_prompt_tokens(self, request: GenerationRequest) -> int:
+        connection = await self._get_connection()
+        command = rpc.CountPromptTokens(connection.prepare_request(request))
+        return int(await connection.client.call(command, int))
+
     async def render_prompt(self, request: GenerationRequest) -> str:
         """The prompt's tokens, decoded."""
         connection = await self._get_connection()
