@@ -3,10 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
+from mlxchat.chat_formats.calls.syntax import ToolSyntax
+from mlxchat.chat_formats.history import merge_system_messages
 from mlxchat.chat_formats.reasoning_markers import THINK_MARKERS, ReasoningMarkers
-from mlxchat.chat_formats.tool_call_parser import ToolCallParser, ToolSyntax
 from mlxchat.chat_formats.tool_markers import escape_tool_markers
 from mlxchat.chat_formats.tool_prompt import render_r1_prefix, render_tools_as_messages
 from mlxchat.core.request import (
@@ -18,7 +20,15 @@ from mlxchat.core.request import (
 )
 from mlxchat.protocol.openai import REASONING_FIELD, parse_tool_arguments
 
+EFFORT_LEVELS = ("minimal", "low", "medium", "high", "xhigh", "max")
+
 _DISABLING_EFFORTS = ("none", "off")
+_DATE_FORMATS = {
+    "date_string": "%d %b %Y",
+    "todays_date": "%d %b %Y",
+    "datetime": "%b %d %Y",
+    "current_date": "%Y-%m-%d",
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,10 @@ class ChatFormat:
     end_of_turn_markers: tuple[str, ...] = ()  # in addition to the tokenizer's EOS tokens
     # None: tools are described in the system message, and called in R1's syntax.
     tool_syntax: ToolSyntax | None = None
+    tools_variable: str = "tools"  # the template's variable for the list of tools
+    efforts: tuple[str, ...] = ()  # the `EFFORT_LEVELS` that the template accepts; empty if unknown
+    # A regex for text in a system message that the template would mistake for one of its switches.
+    false_switch_pattern: str = ""
     reasoning_key: str = REASONING_FIELD  # where the template reads a tool round's reasoning
     # The template misplaces an assistant message's text if the message also has tool calls.
     moves_call_text_to_reasoning: bool = False
@@ -48,13 +62,21 @@ class ChatFormat:
             return {"enable_thinking": False}
         arguments: dict[str, Any] = {"enable_thinking": True} if self.template_signature else {}
         if request.reasoning_effort:
-            arguments["reasoning_effort"] = request.reasoning_effort
+            arguments["reasoning_effort"] = self.select_effort(request.reasoning_effort)
         return arguments
+
+    def select_effort(self, effort: str | None) -> str | None:
+        """The nearest of `efforts`, or the higher of two that are equally near."""
+        if effort not in EFFORT_LEVELS or not self.efforts:
+            return effort
+        index = EFFORT_LEVELS.index(effort)
+        return min(reversed(self.efforts), key=lambda e: abs(EFFORT_LEVELS.index(e) - index))
 
     def prepare_messages(
         self, messages: list[ApiMessage], tools: Sequence[ToolSpec]
     ) -> list[ApiMessage]:
         """`messages`, still in OpenAI's schema, as a local template or a server needs them."""
+        messages = merge_system_messages(messages)
         if not tools:
             return messages
         syntax = self.tool_syntax
@@ -94,9 +116,6 @@ class ChatFormat:
             text = text.removesuffix(self.markers.answer_opening)
         return text + self.render_call_prefix(tools)
 
-    def create_tool_call_parser(self, tools: Sequence[ToolSpec]) -> ToolCallParser:
-        return ToolCallParser(self.tool_syntax, tools)
-
     def attach_reasoning(self, message: ApiMessage, reasoning: str) -> ApiMessage:
         return message | {self.reasoning_key: reasoning}
 
@@ -118,6 +137,12 @@ def is_reasoning_disabled(request: GenerationRequest) -> bool:
     if request.assistant_prefix and request.assistant_prefix.reasoning:
         return False
     return request.stopping.reasoning_budget == 0 or request.reasoning_effort in _DISABLING_EFFORTS
+
+
+def get_date_arguments(template: str) -> dict[str, str]:
+    """Today's date, for each date variable in `template`. Their defaults are fixed past dates."""
+    now = datetime.now()
+    return {name: now.strftime(form) for name, form in _DATE_FORMATS.items() if name in template}
 
 
 def get_reconsideration_cue(reasoning: str) -> str:

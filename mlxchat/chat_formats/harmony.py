@@ -1,22 +1,19 @@
 """gpt-oss, whose replies are a series of messages on named channels."""
 
-import json
 from typing import Any
 
 from mlxchat.chat_formats.base import ChatFormat, is_reasoning_disabled
-from mlxchat.chat_formats.reasoning_markers import HARMONY_CALL_START, HARMONY_MARKERS
-from mlxchat.chat_formats.tool_call_parser import ToolSyntax
+from mlxchat.chat_formats.calls.syntaxes import HARMONY_CALLS
+from mlxchat.chat_formats.reasoning_markers import HARMONY_MARKERS
 from mlxchat.core.errors import ErrorCode, UserError
 from mlxchat.core.request import ApiMessage, GenerationRequest
-
-_EFFORTS = ("low", "medium", "high")
 
 
 class _HarmonyFormat(ChatFormat):
     def get_template_arguments(self, request: GenerationRequest) -> dict[str, Any]:
         if is_reasoning_disabled(request):
             return {"reasoning_effort": "low"}  # the template cannot disable reasoning
-        if request.reasoning_effort not in (None, *_EFFORTS):
+        if self.select_effort(request.reasoning_effort) not in (None, *self.efforts):
             raise UserError(
                 f"This model has no reasoning effort '{request.reasoning_effort}'. "
                 "Use low, medium or high.",
@@ -48,20 +45,14 @@ def _split_parallel_calls(messages: list[ApiMessage]) -> list[ApiMessage]:
     return sequential
 
 
-def _parse_call(text: str, tools: object) -> dict[str, Any]:
-    name, _, arguments = text.partition(HARMONY_MARKERS.header_end)
-    return {"name": name.split("<")[0].strip(), "arguments": json.loads(arguments)}
-
-
 HARMONY = _HarmonyFormat(
     "gpt-oss",
     template_signature=("<|channel|>analysis", "<|message|>"),
     served_pattern=r"<\|start\|>assistant|gpt-?oss",
     markers=HARMONY_MARKERS,
     end_of_turn_markers=("<|return|>", "<|call|>"),
-    tool_syntax=ToolSyntax(
-        HARMONY_CALL_START, "<|call|>", _parse_call, name_suffix=" <|constrain|>json<|message|>"
-    ),
+    tool_syntax=HARMONY_CALLS,
+    efforts=("low", "medium", "high"),
     reasoning_key="thinking",
     moves_call_text_to_reasoning=True,
 )

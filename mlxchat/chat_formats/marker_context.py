@@ -1,4 +1,4 @@
-"""Distinguishes an end-of-reasoning marker from a mention of it in code, quotes or a sentence."""
+"""Distinguishes a marker from a mention of it in code, quotes or a sentence."""
 
 import enum
 import re
@@ -19,6 +19,8 @@ _SENTENCE_END = re.compile(r"(?:^|(?<!\.)\.|[!?。！？])\s*$")
 _SENTENCE_CONTINUATION = re.compile(r"[.,;:)，。、]| [a-z]")
 # The end of a pattern or an expression, as in `s/</think>//` or `.*?</think>`.
 _CODE_PREFIX = re.compile(r"(?:[/\\(\[{=|]|[*+]\?)\Z")
+_QUOTED_LINE_START = re.compile(r"\s*>[\s>]*|(?: {4}|\t)\s*")  # a block quote, or indented code
+_TAG = re.compile(r"<[^<>]+>")
 _HAN = re.compile(r"[\u4e00-\u9fff]{2}")
 
 
@@ -39,6 +41,10 @@ class MarkerContext:
         self._line = ""
         self._fence = ""  # the delimiter of the open code block
         self._fence_has_start = self._text_has_start = False
+
+    @property
+    def is_in_code_block(self) -> bool:
+        return bool(self._fence)
 
     def feed(self, text: str) -> None:
         *lines, last = text.split("\n")
@@ -64,6 +70,20 @@ class MarkerContext:
             return self._is_marker_in_fence(evidence, following, is_final)
         return self._is_marker_in_prose(evidence, following, is_final)
 
+    def is_literal(self, following: str, is_final: bool) -> bool | None:
+        """Whether this position is in code or quotes; None if more text is needed."""
+        if self._fence:  # models sometimes leave a code block open, so check that this one closes
+            lines = following if is_final else following[: following.rfind("\n") + 1]
+            if any(map(self._closes_fence, _FENCE.finditer(lines))):
+                return True
+            return False if is_final else None
+        quote = self._find_open_quote()
+        # What directly follows a quote is quoted even if it spans lines.
+        is_after_quote = quote and not _TAG.sub("", quote["unclosed"])
+        if is_after_quote or _QUOTED_LINE_START.fullmatch(_TAG.sub("", self._line)):
+            return True
+        return self._is_quoted(following, is_final, max_length=len(following) + 1)
+
     def _end_line(self, line: str) -> None:
         if self._start_marker in line:
             self._text_has_start = True
@@ -77,15 +97,20 @@ class MarkerContext:
     def _closes_fence(self, fence: re.Match[str]) -> bool:
         return fence[1].startswith(self._fence) and not fence[2]
 
-    def _is_quoted(self, following: str, is_final: bool) -> bool | None:
-        """A quote that does not close on the same line is a stray one."""
+    def _find_open_quote(self) -> re.Match[str] | None:
         spans = list(_QUOTED_SPAN.finditer(self._line))
-        if not spans or spans[-1]["unclosed"] is None:
+        return spans[-1] if spans and spans[-1]["unclosed"] is not None else None
+
+    def _is_quoted(
+        self, following: str, is_final: bool, max_length: int = _MAX_LINE_LOOKAHEAD
+    ) -> bool | None:
+        """A quote that does not close on the same line is a stray one."""
+        if not (quote := self._find_open_quote()):
             return False
-        rest, newline, _ = following[:_MAX_LINE_LOOKAHEAD].partition("\n")
-        if not (newline or is_final or len(rest) == _MAX_LINE_LOOKAHEAD):
+        rest, newline, _ = following[:max_length].partition("\n")
+        if not (newline or is_final or len(rest) == max_length):
             return None
-        closing_quote = _CLOSING_QUOTES[spans[-1]["quote"][0]]
+        closing_quote = _CLOSING_QUOTES[quote["quote"][0]]
         inside, is_closed, _ = _APOSTROPHE.sub("", rest).partition(closing_quote)
         return bool(is_closed) and not inside.endswith(" ")
 

@@ -4,13 +4,11 @@ import hashlib
 from collections.abc import Sequence
 
 from mlxchat.chat_formats.base import ChatFormat
+from mlxchat.chat_formats.calls.syntaxes import MISTRAL_CALLS
 from mlxchat.chat_formats.reasoning_markers import MISTRAL_MARKERS
-from mlxchat.chat_formats.tool_call_parser import ToolSyntax
 from mlxchat.core.request import ApiMessage, ToolSpec
 
 _CALL_ID_LENGTH = 9  # the templates refuse any other
-# mlx-lm's parser would take the id for the function's name.
-_TOOL_SYNTAX = ToolSyntax("[TOOL_CALLS]", "", "mistral", ignored_pattern=r"\[CALL_ID\]\w*")
 
 
 class _MistralFormat(ChatFormat):
@@ -44,11 +42,11 @@ MINISTRAL = _MinistralFormat(
     template_signature=("[THINK]",),
     served_pattern=r"\[THINK\]|magistral|ministral.*reasoning",
     markers=MISTRAL_MARKERS,
-    tool_syntax=_TOOL_SYNTAX,
+    tool_syntax=MISTRAL_CALLS,
 )
 MISTRAL = _MistralFormat(
     "Mistral",
     template_signature=("[TOOL_CALLS]",),
     served_pattern=r"\[INST\]|(?:mi|mini|dev|code)stral",
-    tool_syntax=_TOOL_SYNTAX,
+    tool_syntax=MISTRAL_CALLS,
 )

@@ -133,7 +133,18 @@ class ReasoningParser:
         self._emit_until(index)
         end = index + len(marker)
         following = buffer[end : end + MAX_LOOKAHEAD]
-        is_marker = self._context.is_marker(self._get_evidence(index), following, is_final)
+        evidence = self._get_evidence(index)
+        # The next header confirms the end of a message, however the marker was tokenized.
+        if (
+            evidence is not Evidence.TOKEN
+            and self.markers.header_end
+            and self._is_header(following)
+        ):
+            if following.lstrip().startswith(self.markers.header_starts):
+                evidence = Evidence.TOKEN
+            elif not is_final:
+                return False
+        is_marker = self._context.is_marker(evidence, following, is_final)
         if is_marker:
             self._position, self._in_header = end, bool(self.markers.header_end)
             self.state = "undecided" if self._in_header else "answering"

@@ -5,6 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from mlxchat.chat_formats.base import ChatFormat, is_reasoning_disabled
+from mlxchat.chat_formats.calls.syntax import ToolSyntax
+from mlxchat.chat_formats.calls.syntaxes import (
+    GEMMA_CALLS,
+    GLM_CALLS,
+    JSON_CALLS,
+    SEED_CALLS,
+    XML_CALLS,
+)
 from mlxchat.chat_formats.deepseek_r1 import DEEPSEEK_R1
 from mlxchat.chat_formats.harmony import HARMONY
 from mlxchat.chat_formats.mistral import MINISTRAL, MISTRAL
@@ -14,7 +22,7 @@ from mlxchat.chat_formats.reasoning_markers import (
     THINK_MARKERS,
     ReasoningMarkers,
 )
-from mlxchat.chat_formats.tool_call_parser import ToolSyntax
+from mlxchat.chat_formats.smollm3 import SMOLLM3
 from mlxchat.core.request import GenerationRequest
 
 
@@ -23,9 +31,6 @@ class _SeedFormat(ChatFormat):
         return {"thinking_budget": 0} if is_reasoning_disabled(request) else {}
 
 
-_XML_CALLS = ToolSyntax(
-    "<tool_call>", "</tool_call>", "qwen3_coder", name_prefix="\n<function=", name_suffix=">\n"
-)
 _UNPADDED_MARKERS = replace(THINK_MARKERS, opening="<think>", closing="</think>")
 
 # The first match wins.
@@ -38,7 +43,7 @@ FORMATS = (
         served_pattern=r"<\|turn>|gemma-?4",
         markers=GEMMA_MARKERS,
         end_of_turn_markers=("<turn|>", "<|tool_response>"),
-        tool_syntax=ToolSyntax("<|tool_call>", "<tool_call|>", "gemma4", "call:", "{"),
+        tool_syntax=GEMMA_CALLS,
         moves_call_text_to_reasoning=True,
     ),
     _SeedFormat(
@@ -46,43 +51,42 @@ FORMATS = (
         template_signature=("<seed:think>",),
         served_pattern=r"<seed:|seed-?oss",
         markers=SEED_MARKERS,
-        tool_syntax=replace(_XML_CALLS, start="<seed:tool_call>", end="</seed:tool_call>"),
+        tool_syntax=SEED_CALLS,
     ),
     MINISTRAL,
     MISTRAL,
+    SMOLLM3,
     ChatFormat(
         "GLM",
         template_signature=("[gMASK]", "<tool_call>", "<arg_key>"),
         served_pattern=r"\[gMASK\]|\bglm",
         markers=_UNPADDED_MARKERS,
         end_of_turn_markers=("<|user|>", "<|observation|>"),
-        tool_syntax=ToolSyntax("<tool_call>", "</tool_call>", "glm47"),
+        tool_syntax=GLM_CALLS,
     ),
     ChatFormat(
         "Nemotron",
         template_signature=("truncate_history_thinking", "<tool_call>", "<function="),
         served_pattern="nemotron",
         markers=replace(THINK_MARKERS, closing="\n</think>\n"),
-        tool_syntax=_XML_CALLS,
+        tool_syntax=XML_CALLS,
     ),
     ChatFormat(
         "Qwen4",
         template_signature=("<|im_start|>tool", "<think>", "<tool_call>", "<function="),
         served_pattern="qwen-?4(?!b)",
         markers=_UNPADDED_MARKERS,
-        tool_syntax=_XML_CALLS,
+        tool_syntax=XML_CALLS,
     ),
     ChatFormat(
         "Qwen3.5",
         template_signature=("<|im_start|>", "<tool_call>", "<function="),
-        tool_syntax=_XML_CALLS,
+        tool_syntax=XML_CALLS,
     ),
     ChatFormat(
         "Qwen3",
         template_signature=("<|im_start|>", "<tool_call>", '{"name": "', "tool_call.name"),
-        tool_syntax=ToolSyntax(
-            "<tool_call>", "</tool_call>", "json_tools", '\n{"name": "', '", "arguments":'
-        ),
+        tool_syntax=JSON_CALLS,
     ),
 )
 GENERIC = ChatFormat("generic")

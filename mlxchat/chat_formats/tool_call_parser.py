@@ -1,231 +1,256 @@
 """Parses tool calls out of a streamed answer."""
 
-import json
-import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from collections import deque
+from collections.abc import Sequence
 
+from mlxchat.chat_formats.calls.delimited_call import DelimitedCall
+from mlxchat.chat_formats.calls.r1_call import R1Call
+from mlxchat.chat_formats.calls.syntax import UNREADABLE, ParsedCalls, ToolSyntax
+from mlxchat.chat_formats.marker_context import MarkerContext
 from mlxchat.chat_formats.tool_markers import MarkerKind, MarkerScanner, get_r1_spellings
-from mlxchat.core.chat import ToolCall, generate_id
+from mlxchat.core.chat import Notice, ToolCall, generate_id
 from mlxchat.core.request import ToolSpec
 
 MAX_CALLS = 16  # per round; a looping model would generate calls indefinitely
-UNREADABLE = "(unreadable)"  # the name of a call whose name cannot be parsed
+MAX_R1_GAP_LENGTH = 200  # characters between two calls in R1's syntax
 
-_MAX_HEADER_LENGTH = 300
-_HEADER = re.compile(
-    r"\s*(?:function(?![\w./-]))?[\s:]*[`\"']?(?P<name>[\w./-]+)(?:[`\"'](?!`))?[\s:]*"
-    r"(?:```(?i:json)?\s*)?"
-    r"|\s*(?:```(?i:json)?\s*)?"
+UNREADABLE_CALL = Notice("tool_call_unreadable", "The model wrote a tool call that is malformed.")
+TRUNCATED_CALL = Notice("tool_call_truncated", "The reply was cut off, so no tool was called.")
+INVENTED_RESULT = Notice(
+    "tool_result_invented",
+    "The model went on without the result of its tool call, so that text was left out.",
 )
-# Distinguishes a malformed call from a marker that is mentioned in prose.
-_CALL_BODY = re.compile(r"\s*[{\[<]|[\w.:-]+(?: ?[\[<]|\{)")
+TOO_MANY_CALLS = Notice(
+    "tool_call_limit", f"The model was stopped after {MAX_CALLS} tool calls in one round."
+)
+CALL_IN_REASONING = Notice(
+    "tool_call_in_thought",
+    "There is no answer: the model wrote a tool call inside its thinking, where calls do not run, "
+    "and ended its turn.",
+)
 
-
-@dataclass(frozen=True)
-class ToolSyntax:
-    """How a model that was trained to call tools writes a call."""
-
-    start: str
-    end: str  # empty if the calls run to the end of the reply
-    # Takes the text between the markers and the tools. A string names a module of
-    # mlx_lm.tool_parsers, which the engine resolves at load.
-    parse: Callable[..., Any] | str
-    name_prefix: str = ""  # between `start` and the function's name
-    name_suffix: str = ""
-    ignored_pattern: str = ""  # a regex for text to remove before parsing
-
-    def render_prefix(self, name: str | None) -> str:
-        """The start of a call to the tool `name`, or to a tool of the model's choice."""
-        return self.start + self.name_prefix + (name + self.name_suffix if name else "")
+_RESULT_MARKERS = ("<tool_response>", "<|tool_response>", "[TOOL_RESULTS]")
 
 
 class ToolCallParser:
     """Takes the answer and never the reasoning, so that a call drafted there cannot run.
 
-    Once `complete`, further text is ignored: it could only be a fabricated result.
+    `feed` returns the text before the first call, and `finish` all other text. Once `complete`,
+    generation should stop: further text is ignored, and `notices` says why.
+
+    None in `syntaxes` stands for R1's. With `requires_offered_tool`, a call to a function that is
+    not in `tools` is text.
     """
 
-    def __init__(self, syntax: ToolSyntax | None = None, tools: Sequence[ToolSpec] = ()) -> None:
+    def __init__(
+        self,
+        syntaxes: Sequence[ToolSyntax | None] = (None,),
+        tools: Sequence[ToolSpec] = (),
+        *,
+        requires_offered_tool: bool = False,
+    ) -> None:
         self.complete = False
-        self._syntax, self._tools = syntax, tools
-        markers = get_r1_spellings()
-        if syntax:
-            markers = {syntax.end: "end", syntax.start: "begin"}
-            markers.pop("", None)
-        self._scanner = MarkerScanner(markers)
-        self._calls: list[ToolCall] = []
-        self._current_call: _R1Call | _DelimitedCall | None = None
-        self._buffer: list[str] = []  # may be a call, or the whitespace before one
-        self._output: list[str] = []
-        self._text_after_call = ""  # without whitespace and fences
+        self.notices: list[Notice] = []
+        self._tools, self._requires_offered_tool = tools, requires_offered_tool
+        self._syntaxes = {syntax.start: syntax for syntax in reversed(syntaxes) if syntax}
+        self._markers = dict(get_r1_spellings()) if None in syntaxes else {}
+        self._markers |= dict.fromkeys(_RESULT_MARKERS, "result")
+        for syntax in self._syntaxes.values():
+            self._markers |= {syntax.end: "end", syntax.start: "begin"}
+        self._markers.pop("", None)
+        self._scanner = MarkerScanner(self._markers)
+        self._queue: deque[tuple[MarkerKind, str]] = deque()
+        self._context = MarkerContext("\0")
+        self._calls: list[tuple[str, str]] = []
+        self._candidate: list[str] = []  # a start marker and what follows, until that is resolved
+        self._open_call: R1Call | DelimitedCall | None = None  # None while it may be quoted
+        self._last_call: R1Call | DelimitedCall | None = None  # until the next one starts
+        self._texts: list[list[str]] = [[]]  # before the first call, and after each
+        self._reasoning_parts: list[str] = []
+        self._unreadable_count = self._emittable_count = 0
+        self._has_text = self._is_forced = False
 
     @property
     def has_call(self) -> bool:
         """Whether a call has started."""
-        return bool(self._current_call or self._calls)
+        return bool(self._open_call or self._calls)
+
+    def force_call(self, prefix: str) -> None:
+        """`prefix` ends the prompt, so what the model writes next is a call even if malformed."""
+        self._is_forced = True
+        self.feed(prefix)
+
+    def observe_reasoning(self, text: str) -> None:
+        self._reasoning_parts.append(text)
 
     def feed(self, text: str) -> str:
         """The text that is now certainly not part of a call."""
-        for kind, piece in self._scanner.feed(text):
-            if not self.complete:
-                self._consume_piece(kind, piece)
-        output, self._output = "".join(self._output), []
+        self._queue += self._scanner.feed(text)
+        self._consume_queue()
+        pieces, count, self._emittable_count = self._texts[0], self._emittable_count, 0
+        output, pieces[:count] = "".join(pieces[:count]), []
+        self._has_text |= bool(output)
         return output
 
-    def finish(self) -> tuple[str, list[ToolCall]]:
-        """The buffered text, and the calls."""
-        rest = self._scanner.finish()
-        if self._current_call and not self.complete:
-            self._close_call(has_end_marker=False)
-        text = "" if self._calls else "".join([*self._output, *self._buffer, rest])
-        self._output, self._buffer = [], []
-        return text, self._calls[:MAX_CALLS]
+    def finish(self, is_truncated: bool = False) -> tuple[str, list[ToolCall]]:
+        """The buffered text, and the calls. A reply that `is_truncated` makes no call."""
+        self._flush_scanner()
+        while self._candidate and not self.complete:
+            if self._open_call:
+                self._close_call(is_truncated)
+            else:
+                self._resolve_quoting(is_final=True)
+            self._flush_scanner()
+        if isinstance(self._last_call, R1Call) and "".join(self._texts.pop()).strip():
+            self._add_notice(INVENTED_RESULT)
+        text, *later_texts = map("".join, self._texts)
+        if self._calls or TRUNCATED_CALL in self.notices:
+            text = text.rstrip()
+            for later_text in filter(None, map(str.strip, later_texts)):
+                text += "\n\n" * bool(self._has_text or text) + later_text
+            if is_truncated:
+                self._add_notice(TRUNCATED_CALL)
+        elif not (self._has_text or text.strip() or is_truncated) and self._has_drafted_call():
+            self._add_notice(CALL_IN_REASONING)
+        calls = [] if is_truncated else self._calls[:MAX_CALLS]
+        if len(self._calls) > MAX_CALLS:
+            self._add_notice(TOO_MANY_CALLS)
+        return text, [ToolCall(generate_id(), name, arguments) for name, arguments in calls]
 
-    def _consume_piece(self, kind: MarkerKind, piece: str) -> None:
-        if self._current_call and not self._current_call.consume_piece(kind, piece):
-            self._close_call(has_end_marker=kind in ("end", "end_all"))
-        self._buffer.append(piece)
-        if self._current_call or self.complete:
+    def _has_drafted_call(self) -> bool:
+        reasoning = "".join(self._reasoning_parts)
+        return any(kind == "begin" and m in reasoning for m, kind in self._markers.items())
+
+    def _flush_scanner(self) -> None:
+        self._queue += self._scanner.finish()
+        self._consume_queue()
+
+    def _consume_queue(self) -> None:
+        while self._queue and not self.complete:
+            kind, piece = self._queue.popleft()
+            if self._open_call:
+                self._consume_call_piece(self._open_call, kind, piece)
+            elif self._candidate:
+                self._candidate.append(piece)
+                if piece == "\n":
+                    self._resolve_quoting(is_final=False)
+            else:
+                self._consume_text_piece(kind, piece)
+        self._queue.clear()
+
+    def _consume_text_piece(self, kind: MarkerKind, piece: str) -> None:
+        last_call, pieces = self._last_call, self._texts[-1]
+        if isinstance(last_call, DelimitedCall):
+            parsed = last_call.consume_piece(kind, piece)
+            if parsed and not parsed.remainder.strip():  # its earlier end was inside an argument
+                self._calls[-len(parsed.calls) :] = parsed.calls
+                self._context = MarkerContext("\0")
+                pieces.clear()
+                return
+        is_r1_gap = isinstance(last_call, R1Call)
+        if kind == "separator" and is_r1_gap:  # the next call lacks its start marker
+            pieces[:] = "".join(pieces).rstrip().removesuffix("function")
+            kind = "begin"
+        if kind == "begin" and self._unreadable_count < MAX_CALLS:
+            self._candidate = [piece]
+            self._resolve_quoting(is_final=False)
+        elif last_call and kind == "result" and not self._context.is_literal("", is_final=True):
+            self._stop(INVENTED_RESULT)
+        elif last_call and not pieces and (kind == "end" or piece.isspace()):
             return
-        if kind == "begin" or (kind == "separator" and self._calls):
-            self._current_call = (
-                _DelimitedCall(self._syntax, self._tools) if self._syntax else _R1Call()
-            )
-            self._current_call.consume_piece(kind, piece)
-            self._text_after_call = ""
-        elif not self._calls:
-            if not piece.isspace():
-                self._flush_buffer()
-        elif kind != "end" and not piece.isspace() and piece != "`":
-            # The next call may lack its opening marker. Anything else ends the calls.
-            self._text_after_call += piece
-            self.complete = not "function".startswith(self._text_after_call)
+        elif not (is_r1_gap and not pieces and piece == "`"):  # the rest of the arguments' fence
+            self._add_text(piece)
+            if is_r1_gap and len(pieces) > MAX_R1_GAP_LENGTH:
+                self._stop(INVENTED_RESULT)
 
-    def _close_call(self, has_end_marker: bool) -> None:
-        assert self._current_call
-        parsed_calls, self._current_call = self._current_call.parse_calls(has_end_marker), None
-        self._calls += [
-            ToolCall(generate_id(), name, arguments) for name, arguments in parsed_calls
-        ]
-        if self._calls:
-            self.complete = not parsed_calls or len(self._calls) >= MAX_CALLS
+    def _resolve_quoting(self, is_final: bool) -> None:
+        marker, following = self._candidate[0], "".join(self._candidate[1:])
+        is_literal = self._context.is_literal(following, is_final)
+        if is_literal and self._context.is_in_code_block:  # the candidate ends with the block
+            pieces, self._candidate = self._candidate, []
+            for piece in pieces:
+                self._add_text(piece)
+            self._last_call = None  # it has not seen this text, so it cannot extend over it
+        elif is_literal:
+            self._reject_candidate()
+        elif is_literal is not None:
+            if len(self._calls) >= MAX_CALLS:
+                self._stop(TOO_MANY_CALLS)
+                return
+            if syntax := self._syntaxes.get(marker):
+                self._open_call = DelimitedCall(syntax, self._tools)
+            else:
+                self._open_call = R1Call()
+                self._open_call.consume_piece(self._markers[marker], marker)
+            self._candidate = [marker]
+            self._push_back(following)
+
+    def _consume_call_piece(
+        self, call: R1Call | DelimitedCall, kind: MarkerKind, piece: str
+    ) -> None:
+        self._candidate.append(piece)
+        if isinstance(call, R1Call):
+            if not call.consume_piece(kind, piece):
+                self._accept_calls(ParsedCalls(call.parse_calls(kind == "end"), piece))
+        elif parsed := call.consume_piece(kind, piece):
+            self._accept_calls(parsed)
+        elif call.is_call is False and not self._is_forced:
+            self._reject_candidate()
+
+    def _close_call(self, is_truncated: bool) -> None:
+        """Resolve a call that is still open at the end of the reply."""
+        call = self._open_call
+        assert call
+        if isinstance(call, R1Call):
+            self._accept_calls(ParsedCalls(call.parse_calls(has_end_marker=False)))
+        elif parsed := call.finish():
+            self._accept_calls(parsed)
+        elif is_truncated and call.is_call and not self._requires_offered_tool:
+            self._candidate = []
+            self._add_notice(TRUNCATED_CALL)
+        elif self._is_forced:
+            self._accept_calls(ParsedCalls([(UNREADABLE, "".join(self._candidate[1:]).strip())]))
         else:
-            self._flush_buffer()
+            if call.is_call:
+                self._unreadable_count += 1
+                self._add_notice(UNREADABLE_CALL)
+            self._reject_candidate()
 
-    def _flush_buffer(self) -> None:
-        self._output += self._buffer
-        self._buffer = []
+    def _accept_calls(self, parsed: ParsedCalls) -> None:
+        names = {name for name, _ in parsed.calls}
+        is_offered = names <= {tool.name for tool in self._tools}
+        if not names or (self._requires_offered_tool and not is_offered):
+            self._reject_candidate()
+            return
+        if UNREADABLE in names:
+            self._add_notice(UNREADABLE_CALL)
+        self._calls += parsed.calls
+        self._last_call, self._open_call, self._candidate = self._open_call, None, []
+        self._context, self._is_forced = MarkerContext("\0"), False
+        self._texts.append([])
+        self._push_back(parsed.remainder)
 
+    def _reject_candidate(self) -> None:
+        """Its start marker is text. What follows is parsed again, since it may hold a call."""
+        marker, *following = self._candidate
+        self._open_call, self._candidate = None, []
+        self._add_text(marker)
+        self._push_back("".join(following))
 
-class _R1Call:
-    """One call: a header with the name, then arguments that end at their closing brace."""
+    def _push_back(self, text: str) -> None:
+        scanner = MarkerScanner(self._markers)
+        self._queue.extendleft(reversed([*scanner.feed(text), *scanner.finish()]))
 
-    def __init__(self) -> None:
-        self._header = ""
-        self._has_separator = False
-        self._arguments: list[str] = []
-        self._depth = 0
-        self._in_string = self._after_backslash = False
+    def _add_text(self, piece: str) -> None:
+        self._context.feed(piece)
+        self._texts[-1].append(piece)
+        if not self._calls and not piece.isspace():  # whitespace before a call is dropped
+            self._emittable_count = len(self._texts[0])
 
-    def consume_piece(self, kind: MarkerKind, piece: str) -> bool:
-        """Consume `piece`. False if the call ended before it."""
-        if kind == "text":
-            return (
-                self._add_argument_character(piece)
-                if self._arguments
-                else self._add_header_character(piece)
-            )
-        if self._arguments:
-            return False
-        if kind == "separator":
-            self._header += " "
-            self._has_separator = True
-            return len(self._header) <= _MAX_HEADER_LENGTH
-        return kind == "begin" and not self._header.strip()
+    def _stop(self, notice: Notice) -> None:
+        self.complete = True
+        self._add_notice(notice)
 
-    def _add_header_character(self, character: str) -> bool:
-        if character == "{" and not self._split_header()[1]:
-            return self._add_argument_character(character)
-        self._header += character
-        return len(self._header) <= _MAX_HEADER_LENGTH
-
-    def _add_argument_character(self, character: str) -> bool:
-        if self._in_string:
-            self._in_string = self._after_backslash or character != '"'
-            self._after_backslash = not self._after_backslash and character == "\\"
-        elif character == "`":
-            return False
-        elif character in "{}":
-            self._depth += 1 if character == "{" else -1
-        elif self._arguments and self._depth == 0 and not character.isspace():
-            if character not in ",]":
-                return False
-            # The object closed too early. Running its first half would be a different call.
-            self._depth = 1
-        else:
-            self._in_string = character == '"'
-        self._arguments.append(character)
-        return True
-
-    def _split_header(self) -> tuple[str, str]:
-        """The name, and any unexpected text between it and the arguments."""
-        match = _HEADER.match(self._header)
-        assert match
-        name = match["name"] or ""
-        return "" if name == "function" else name, self._header[match.end() :]
-
-    def parse_calls(self, has_end_marker: bool) -> list[tuple[str, str]]:
-        """The name and arguments; nothing if the marker was only mentioned in prose."""
-        name, extra_text = self._split_header()
-        arguments = "".join(self._arguments).strip()
-        if arguments and not name:
-            with suppress(ValueError, KeyError, RecursionError):
-                return [_get_name_and_arguments(json.loads(arguments))]
-        if (
-            self._has_separator
-            or arguments
-            or (has_end_marker and name and not extra_text.strip("` \n"))
-        ):
-            return [
-                (name or UNREADABLE, arguments or extra_text.partition("```")[0].strip() or "{}")
-            ]
-        return []
-
-
-class _DelimitedCall:
-    """The text between the markers of a ToolSyntax."""
-
-    def __init__(self, syntax: ToolSyntax, tools: Sequence[ToolSpec]) -> None:
-        self._syntax, self._tools = syntax, tools
-        self._body: list[str] = []
-
-    def consume_piece(self, kind: MarkerKind, piece: str) -> bool:
-        if kind == "text":
-            self._body.append(piece)
-        return kind == "text"
-
-    def parse_calls(self, has_end_marker: bool) -> list[tuple[str, str]]:
-        body = "".join(self._body)
-        parse = self._syntax.parse
-        assert callable(parse), f"the tool parser {parse!r} was not resolved"
-        try:
-            text = re.sub(self._syntax.ignored_pattern, "", body)
-            parsed = parse(text, [tool.to_openai() for tool in self._tools])
-            records = parsed if isinstance(parsed, list) else [parsed]
-            calls = list(map(_get_name_and_arguments, records))
-        except Exception:  # the parsers raise different exception types
-            calls = [(UNREADABLE, body.strip())]
-        # Some parsers accept any text, even the prose after a marker that was only mentioned.
-        tool_names = {tool.name for tool in self._tools}
-        names_a_tool = any(name in tool_names for name, _ in calls)
-        return calls if has_end_marker or names_a_tool or _CALL_BODY.match(body) else []
-
-
-def _get_name_and_arguments(call: dict[str, Any]) -> tuple[str, str]:
-    arguments = call.get("arguments", call.get("parameters", {}))
-    if not isinstance(arguments, str):
-        arguments = json.dumps(arguments, ensure_ascii=False)
-    return str(call["name"]), arguments
+    def _add_notice(self, notice: Notice) -> None:
+        if notice not in self.notices:
+            self.notices.append(notice)

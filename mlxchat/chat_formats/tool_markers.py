@@ -14,13 +14,13 @@ OUTPUTS_BEGIN, OUTPUTS_END = "<｜tool▁outputs▁begin｜>", "<｜tool▁outpu
 OUTPUT_BEGIN, OUTPUT_END = "<｜tool▁output▁begin｜>", "<｜tool▁output▁end｜>"
 SEPARATOR = "<｜tool▁sep｜>"
 
-MarkerKind = Literal["text", "begin", "separator", "end", "end_all"]
+MarkerKind = Literal["text", "begin", "separator", "end", "result"]
 
 _KINDS_BY_MARKER: dict[str, MarkerKind] = {
     **dict.fromkeys([CALLS_BEGIN, CALL_BEGIN, "<｜tool▁calls｜>", "<｜tool▁call｜>"], "begin"),
     SEPARATOR: "separator",
-    CALL_END: "end",
-    **dict.fromkeys([CALLS_END, OUTPUTS_BEGIN, OUTPUTS_END, OUTPUT_BEGIN, OUTPUT_END], "end_all"),
+    **dict.fromkeys([CALL_END, CALLS_END], "end"),
+    **dict.fromkeys([OUTPUTS_BEGIN, OUTPUTS_END, OUTPUT_BEGIN, OUTPUT_END], "result"),
 }
 _CHARACTER_VARIANTS = {"｜": ("｜", "|"), "▁": ("▁", "_", "\\_", " ")}
 # The first character of a call marker of any known family, since a server's may be unknown.
@@ -79,7 +79,7 @@ class MarkerScanner:
                 piece, self._buffer = self._buffer[:length], self._buffer[length:]
                 yield kind, piece
 
-    def finish(self) -> str:
-        """The text that was buffered as a possible marker."""
+    def finish(self) -> list[tuple[MarkerKind, str]]:
+        """The characters that were buffered as a possible marker."""
         text, self._buffer = self._buffer, ""
-        return text
+        return [("text", character) for character in text]

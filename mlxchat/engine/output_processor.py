@@ -122,12 +122,15 @@ class OutputProcessor:
 
     def _finish(self, finish_reason: FinishReason, notice: Notice | None = None) -> None:
         self._emit(*self._parser.finish())
-        text, calls = self._tool_call_parser.finish() if self._tool_call_parser else ("", [])
+        parser = self._tool_call_parser
+        text, calls = parser.finish(is_truncated=finish_reason != "stop") if parser else ("", [])
+        # Calls are kept if a stop string matches only the text after them.
+        was_matched = self._stop_strings.is_matched
         self._add_delta(AnswerDelta, self._stop_strings.feed(text) + self._stop_strings.finish())
         if self._stop_strings.is_matched:
             finish_reason, notice = "stop", None
-        elif finish_reason == "stop":  # a truncated call must not run
-            self.events += calls
+        if parser and not was_matched:
+            self.events += [*calls, *parser.notices]
         if notice:
             self.events.append(notice)
         self.finish_reason = finish_reason
@@ -139,7 +142,8 @@ class OutputProcessor:
 
     def _emit(self, reasoning: str, answer: str) -> None:
         self._add_delta(ReasoningDelta, reasoning)
-        if answer and self._tool_call_parser:
+        if self._tool_call_parser:
+            self._tool_call_parser.observe_reasoning(reasoning)
             answer = self._tool_call_parser.feed(answer)
         if answer:
             self._add_delta(AnswerDelta, self._stop_strings.feed(answer))

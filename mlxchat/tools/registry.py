@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from mlxchat.chat_formats.tool_call_parser import UNREADABLE
+from mlxchat.chat_formats.calls.syntax import UNREADABLE
 from mlxchat.core import paths
 from mlxchat.core.chat import Notice, ToolCall, ToolResult
 from mlxchat.core.errors import UserError

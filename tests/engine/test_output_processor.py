@@ -212,9 +212,10 @@ def test_generation_stops_after_a_call_in_the_answer(load_scripted_model):
         format_call('{"a": 1, "b": 1}')
         + "</think>"
         + format_call('{"a": 20, "b": 3}')
-        + "The result is 9."
+        + "<｜tool▁outputs▁begin｜>The result is 9. It follows that this is all."
     )
     model = load_scripted_model(script)
     result = model.generate(tools=[ADD])
     assert (result.calls, result.answer) == ([("add", '{"a": 20, "b": 3}')], "")
+    assert result.notices == ["tool_result_invented"]
     assert "result is 9" not in model.get_cached_text()

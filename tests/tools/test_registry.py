@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from mlxchat.chat_formats.tool_call_parser import UNREADABLE
+from mlxchat.chat_formats.calls.syntax import UNREADABLE
 from mlxchat.core.chat import ToolCall, ToolResult
 from mlxchat.tools.base import ToolError, normalize_arguments
 from mlxchat.tools.registry import ToolRegistry
