@@ -1,4 +1,4 @@
-"""Simulates decoding a recorded reply with the product's proposer and cost model.
+"""Simulates decoding a recorded reply with the product's proposer and draft policy.
 
 No model runs: a pass returns the recorded tokens, and takes the time that a cost curve states.
 """
@@ -10,7 +10,8 @@ import numpy as np
 
 from mlxchat.engine.speculative.cost_model import DRAFT_LENGTHS
 from mlxchat.engine.speculative.ngram import NgramProposer
-from mlxchat.engine.speculative.speculator import Speculator
+from mlxchat.engine.speculative.policy import DraftPolicy
+from mlxchat.engine.speculative.proposer import VoteSource
 from mlxchat.engine.tokens import count_common_prefix
 
 # The cost of a pass by its number of rows, in plain steps. docs/speed.md gives the sources.
@@ -47,23 +48,31 @@ class DecodeTimeline:
 
 
 def simulate_decoding(
-    prompt: list[int], reply: list[int], costs: list[float], proposer: NgramProposer
+    prompt: list[int],
+    reply: list[int],
+    costs: list[float],
+    proposer: NgramProposer,
+    history: VoteSource | None = None,
 ) -> DecodeTimeline:
     """Start with no cost measured, as the first reply after a launch does."""
-    speculator, noise = Speculator(), random.Random(0)
+    policy, state, noise = DraftPolicy(), proposer.create_state(), random.Random(0)
     tokens, elapsed_steps, pass_count = list(prompt), [0.0], 0
     has_pending_pass = False
+
+    def propose(_):
+        return state.propose_tokens(tokens, DRAFT_LENGTHS[-1], history)
+
     while (position := len(tokens) - len(prompt)) < len(reply):
-        draft = speculator.select_draft(proposer, tokens, DRAFT_LENGTHS[-1])
+        draft = policy.select_draft([proposer], propose, has_pending_pass)
         # As in engine/decoder.py: a plain step queues the next pass, which then takes no draft.
-        was_pending, has_pending_pass = has_pending_pass, not draft
-        draft = [] if was_pending else draft
+        was_pending, has_pending_pass = has_pending_pass, draft is None
+        draft = draft or []
         accepted_count = count_common_prefix(draft, reply[position : position + len(draft)])
         new_tokens = reply[position : position + accepted_count + 1]
         cost = costs[len(draft)]
         if was_pending == has_pending_pass:
             seconds = cost * noise.gauss(1, TIMING_NOISE)
-            speculator.record_pass(len(draft), seconds, len(new_tokens))
+            policy.record_pass(len(draft), seconds, new_tokens)
         tokens += new_tokens
         elapsed_steps += [elapsed_steps[-1] + cost] * len(new_tokens)
         pass_count += 1

@@ -31,7 +31,7 @@ def main():
     options = parser.parse_args()
     draft_directory = get_model_directory(options.draft_model)
     engine = Engine(get_model_directory(options.model), 4096, draft_directory=draft_directory)
-    draft_model = engine.decoder.drafter.model.runner.model
+    draft_model = engine.speculator.drafter.runner.model
     run_with_drafter(engine, create_sampled_request("Describe a harbour.", 24))  # measures costs
     print("| prompt | tokens a pass | over mlx-lm | over its draft path | priced on an M4 Pro |")
     print("|---|---|---|---|---|")

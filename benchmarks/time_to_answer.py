@@ -135,8 +135,7 @@ class ReplySimulator:
 
     def _simulate_decoding(self, prompt: list[int], reply: list[int]) -> DecodeTimeline:
         proposer = NgramProposer(self._digit_tokens)
-        proposer.history = self._history_table
-        return simulate_decoding(prompt, reply, self._costs, proposer)
+        return simulate_decoding(prompt, reply, self._costs, proposer, self._history_table)
 
     def _find_probes(
         self, trace: Trace, offsets: list[tuple[int, int]]

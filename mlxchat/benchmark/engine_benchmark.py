@@ -20,15 +20,15 @@ from mlxchat.core.request import GenerationRequest, SamplingParams, StoppingPara
 from mlxchat.engine.cache.disk_cache import DiskCache
 from mlxchat.engine.engine import Engine
 from mlxchat.engine.sampler import Sampler
-from mlxchat.engine.speculative.speculator import Speculator
+from mlxchat.engine.speculative.policy import DraftPolicy
 
 R1_VOCABULARY_SIZE = 151_936
 CACHE_KEY = "benchmark"
 
 
-class _NoDrafts(Speculator):
-    def select_draft(self, *arguments: Any, **options: Any) -> list[int]:
-        return []
+class _NoDrafts(DraftPolicy):
+    def select_draft(self, *arguments: Any, **options: Any) -> None:
+        return None
 
 
 class EngineBenchmark:
@@ -111,7 +111,7 @@ class EngineBenchmark:
 
         def measure_ours() -> float:
             self._reset()
-            self._engine.decoder.speculator = _NoDrafts()
+            self._engine.speculator.policy = _NoDrafts()
             return self._generate(request)[1][0].tokens_per_s
 
         def measure_peer() -> float:
@@ -222,7 +222,7 @@ class EngineBenchmark:
         """No run gains from the caches or measured costs of the one before."""
         for key in self._engine.cache_keys:
             self._engine.release_cache(key)
-        self._engine.decoder.speculator = Speculator()
+        self._engine.speculator.policy = DraftPolicy()
 
     def _prefetch(self, request: GenerationRequest, disk_cache: DiskCache | None = None) -> None:
         self._engine.add_prefetch(request, disk_cache)

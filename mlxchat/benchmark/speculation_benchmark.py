@@ -44,11 +44,11 @@ class DraftedRun:
 def run_with_drafter(engine: Engine, request: GenerationRequest) -> DraftedRun:
     """Everything after the first token."""
     engine.add_request(0, request)
-    sequence, drafter = engine.scheduler.get_sequence(0), engine.decoder.drafter
+    sequence, drafter = engine.scheduler.get_sequence(0), engine.speculator.drafter
     assert sequence and drafter
     while not sequence.sampled_tokens:
         engine.step()
-    initial_steps, draft_lengths = drafter.model.pass_count, list[int]()
+    initial_steps, draft_lengths = drafter.step_count, list[int]()
     start_time = time.perf_counter()
     while engine.has_requests:
         engine.step()
@@ -56,7 +56,7 @@ def run_with_drafter(engine: Engine, request: GenerationRequest) -> DraftedRun:
         draft_lengths.append(total - sum(draft_lengths))
     seconds = time.perf_counter() - start_time
     mx.synchronize()
-    steps = drafter.model.pass_count - initial_steps
+    steps = drafter.step_count - initial_steps
     return DraftedRun(sequence.sampled_tokens - 1, seconds, draft_lengths, steps)
 
 

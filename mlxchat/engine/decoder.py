@@ -7,8 +7,8 @@ import mlx.core as mx
 from mlxchat.engine.model_runner import ModelRunner
 from mlxchat.engine.sampler import Sample
 from mlxchat.engine.sequence import Sequence
-from mlxchat.engine.speculative.drafter import Drafter
-from mlxchat.engine.speculative.speculator import Speculator
+from mlxchat.engine.speculative.cost_model import DRAFT_LENGTHS
+from mlxchat.engine.speculative.speculator import OBSERVATION_INTERVAL, Speculator
 
 # An overlapped pass is wasted when its input token is resampled.
 MAX_RESAMPLED_SHARE = 0.03
@@ -16,8 +16,7 @@ MAX_RESAMPLED_SHARE = 0.03
 
 class Decoder:
     def __init__(self, runner: ModelRunner, speculator: Speculator) -> None:
-        self._runner, self.speculator = runner, speculator
-        self.drafter: Drafter | None = None
+        self._runner, self._speculator = runner, speculator
         self._previous_step_end = 0.0
 
     def step(self, sequences: list[Sequence]) -> None:
@@ -29,26 +28,24 @@ class Decoder:
         draft = self._select_draft(first) if can_draft else None
         # A draft starts from the last token, so a pending pass is finished with none behind it.
         overlaps = draft is None and all(map(_should_overlap, sequences))
-        draft = [] if was_pending or draft is None else draft
+        draft, initial_length = draft or [], len(first.tokens)
 
         self._launch([s for s in sequences if not s.pending_sample], draft)
         samples = [s.pending_sample for s in sequences if s.pending_sample]
         if overlaps:
             self._launch_batch(sequences, mx.concatenate([sample.tokens for sample in samples]), 1)
-        if self.drafter and len(sequences) == 1:
-            self.drafter.queue_prefill(first)
+        if len(sequences) == 1:
+            self._speculator.catch_up(first.entry, first.tokens, is_idle=False)
         for sequence, sample in zip(sequences, samples, strict=True):
             self._accept(sequence, sample, draft, overlaps)
+            if not sequence.is_finished:
+                self._speculator.observe(sequence.entry, sequence.tokens, OBSERVATION_INTERVAL)
 
         self._previous_step_end = time.perf_counter()
         if can_draft and was_pending == overlaps:  # any other step spans more or less than a pass
             seconds = self._previous_step_end - start_time
-            token_count = first.sampled_tokens - initial_count
-            if self.drafter:
-                seconds = self.drafter.record_pass(
-                    self.speculator, len(draft), seconds, token_count
-                )
-            self.speculator.record_pass(len(draft), seconds, token_count)
+            new_tokens = first.tokens[initial_length:][: first.sampled_tokens - initial_count]
+            self._speculator.policy.record_pass(len(draft), seconds, new_tokens)
 
     def _synchronize_cache(self, sequence: Sequence) -> None:
         """Discard whatever the cache holds that the sequence does not."""
@@ -58,16 +55,8 @@ class Decoder:
             cache.truncate_to_prefix(sequence.tokens)
 
     def _select_draft(self, sequence: Sequence) -> list[int] | None:
-        """None if no proposer has a draft; empty if the draft must wait for the pending pass."""
-        entry, max_length = sequence.entry, sequence.output.remaining_tokens - 1
-        draft = self.speculator.select_draft(
-            entry.ngram_proposer, sequence.tokens, max_length, entry.cache.needs_checkpoints
-        )
-        if self.drafter and self.drafter.should_draft(self.speculator):
-            if sequence.pending_sample:
-                return []
-            draft = self.drafter.select_draft(sequence, self.speculator) or draft
-        return draft or None
+        max_length = min(sequence.output.remaining_tokens - 1, DRAFT_LENGTHS[-1])
+        return self._speculator.select_draft(sequence, max_length) if max_length > 0 else None
 
     def _launch(self, sequences: list[Sequence], draft: list[int]) -> None:
         """Start the passes whose input tokens are known."""

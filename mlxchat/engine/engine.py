@@ -1,7 +1,7 @@
 """The inference engine for one model. One thread must own every engine of a process."""
 
-import contextlib
 import gc
+import logging
 import math
 import string
 import time
@@ -9,12 +9,13 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import mlx.core as mx
 
 from mlxchat.core.errors import ErrorCode, UserError
 from mlxchat.core.events import Event
+from mlxchat.core.remedy import Remedy
 from mlxchat.core.request import GenerationRequest
 from mlxchat.engine.answer_prober import create_prober
 from mlxchat.engine.cache.disk_cache import DiskCache, compute_fingerprint
@@ -29,10 +30,11 @@ from mlxchat.engine.prompt_encoder import EncodedPrompt, PromptEncoder
 from mlxchat.engine.sampler import Sampler
 from mlxchat.engine.scheduler import Scheduler
 from mlxchat.engine.sequence import Sequence
-from mlxchat.engine.speculative.draft_model import DraftModel
 from mlxchat.engine.speculative.drafter import Drafter
+from mlxchat.engine.speculative.drafters import load_drafter
 from mlxchat.engine.speculative.reply_history import ReplyHistory
 from mlxchat.engine.speculative.speculator import Speculator
+from mlxchat.engine.speculative.target import Target
 from mlxchat.generation.sampling_defaults import read_sampling_defaults
 from mlxchat.generation.stopping import ANSWER_NOW
 from mlxchat.utils.formatting import format_bytes
@@ -63,23 +65,22 @@ class Engine:
         digit_tokens = [
             token for digit in string.digits for token in self.encoder.encode(digit)[-1:]
         ]
+        self._is_drafter_optional = is_drafter_optional
+        drafter = self._load_drafter(draft_directory, Target(model, tokenizer))
+        self.speculator = Speculator(self.runner, digit_tokens, drafter)
         self.prefix_cache = PrefixCache(
-            self.runner.cache_spec, f"{self.fingerprint}:{kv_bits}", digit_tokens
+            self.runner.cache_spec, f"{self.fingerprint}:{kv_bits}", self.speculator.create_states
         )
         self.reply_history = ReplyHistory(self.fingerprint, tokenizer.vocab_size)
         self.scheduler = Scheduler(self.runner, self.prefix_cache)
-        self.decoder = Decoder(self.runner, Speculator())
-        self.prefetcher = Prefetcher(self.runner, self.prefix_cache, self.encode_prompt)
-        if draft_directory:
-            # An optional drafter that cannot be used must not keep the model from loading.
-            with contextlib.suppress(*[UserError] * is_drafter_optional):
-                self.prefix_cache.draft_model = DraftModel(draft_directory, tokenizer)
-                self.decoder.drafter = Drafter(self.prefix_cache.draft_model, is_drafter_optional)
+        self.decoder = Decoder(self.runner, self.speculator)
+        self.prefetcher = Prefetcher(
+            self.runner, self.prefix_cache, self.speculator, self.encode_prompt
+        )
 
     @property
     def weights_bytes(self) -> int:
-        drafter = self.decoder.drafter
-        return self._target_bytes + (drafter.model.weights_bytes if drafter else 0)
+        return self._target_bytes + self.speculator.weights_bytes
 
     @property
     def has_requests(self) -> bool:
@@ -112,8 +113,9 @@ class Engine:
         if required_bytes > self._get_budget_bytes():
             raise UserError(
                 f"The prompt's KV cache needs {format_bytes(required_bytes)}, and "
-                f"{format_bytes(self._get_budget_bytes())} is free. Shorten it, or lower --bits.",
+                f"{format_bytes(self._get_budget_bytes())} is free.",
                 ErrorCode.OUT_OF_MEMORY,
+                [Remedy("shorten it"), Remedy("lower", {"bits": None})],
             )
         output = OutputProcessor(request, prompt, self.encoder, self._get_context_length(request))
         request = replace(request, sampling=request.sampling.with_defaults(self.sampling_defaults))
@@ -128,6 +130,7 @@ class Engine:
         sequence.prober = create_prober(request, self.runner, self.encoder)
         if disk_cache and sequence.uses_history:
             self.reply_history.attach(disk_cache.root_directory)
+            sequence.history = self.reply_history
         self.prefetcher.cancel(request.cache_key)
         self.scheduler.waiting.append(sequence)
 
@@ -169,6 +172,7 @@ class Engine:
             if not self.scheduler.share_prefix(prefilling):
                 cache = prefilling.entry.cache
                 self.runner.prefill_chunk(cache, prefilling.tokens, prefilling.prompt_length)
+                self.speculator.observe(prefilling.entry, prefilling.tokens)
             prefilling.report_prefill()
             self.scheduler.record_prefill(prefilling, time.perf_counter() - start_time)
         else:
@@ -180,12 +184,12 @@ class Engine:
         self.prefix_cache.save_all(should_yield)
 
     def release_cache(self, cache_key: str | None) -> None:
-        """Forget everything about a chat. A running request's cache goes when the request ends."""
+        """Forget everything about a key. A running request's cache goes when the request ends."""
         self.prefetcher.cancel(cache_key)
         self.prefix_cache.remove(cache_key)
         self.encoder.clear_cache()
         for sequence in self.scheduler.running + self.scheduler.waiting:
-            sequence.is_chat_deleted |= sequence.request.cache_key == cache_key
+            sequence.is_cache_released |= sequence.request.cache_key == cache_key
         mx.clear_cache()
 
     def encode_prompt(self, request: GenerationRequest) -> EncodedPrompt:
@@ -211,10 +215,17 @@ class Engine:
 
         return GrammarCompiler(self.encoder)  # takes about a second
 
+    def _load_drafter(self, directory: Path | None, target: Target) -> Drafter[Any] | None:
+        """An optional drafter that cannot be used must not keep the model from loading."""
+        try:
+            return load_drafter(directory, target) if directory else None
+        except UserError as error:
+            if not self._is_drafter_optional:
+                raise
+            logging.getLogger(__name__).warning("Running without a drafter: %s", error)
+            return None
+
     def _decode(self, sequences: list[Sequence]) -> None:
-        for sequence in sequences:
-            history = self.reply_history if sequence.uses_history else None
-            sequence.entry.ngram_proposer.history = history
         self.decoder.step(sequences)
         for sequence in sequences:
             if sequence.uses_history and sequence.output.finish_reason == "stop":
@@ -222,11 +233,9 @@ class Engine:
                     str(sequence.request.cache_key), sequence.tokens[sequence.prompt_length :]
                 )
             sequence.run_due_probe()
-        drafter = self.decoder.drafter
-        if drafter and drafter.is_optional and drafter.policy.is_unhelpful:
-            self.decoder.drafter = self.prefix_cache.draft_model = None
-            for entry in self.scheduler.get_cache_entries():
-                entry.draft_cache = None
+        drafter = self.speculator.drafter
+        if drafter and self._is_drafter_optional and self.speculator.policy.is_unhelpful(drafter):
+            self.speculator.drop_drafter(self.scheduler.get_cache_entries())
 
     def _collect_outputs(self) -> list[tuple[Hashable, Event | Exception]]:
         outputs: list[tuple[Hashable, Event | Exception]] = []

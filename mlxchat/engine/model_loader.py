@@ -2,7 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import mlx.core as mx
 from mlx.nn.layers.base import Module
@@ -10,14 +9,16 @@ from mlx_lm import utils
 from mlx_lm.tokenizer_utils import TokenizerWrapper
 
 from mlxchat.core.errors import UserError, is_out_of_memory
+from mlxchat.core.remedy import Remedy
 from mlxchat.engine.memory import MAX_POOLED_BYTES, count_bytes
 
+DISABLE_DRAFTER = Remedy("use", {"draft_model": "off"})
 _MIN_4_BIT_DRAFTER_BYTES = 2 * 10**9
 _ROUND_TRIP_TEXT = "two red kites\n  fly"
 
 
 def load_model(model_directory: Path) -> tuple[Module, TokenizerWrapper]:
-    model, tokenizer, _ = _load_weights(model_directory)
+    model, tokenizer = _load_weights(model_directory)
     if not tokenizer.has_chat_template:
         raise UserError(f"{model_directory} has no chat template. Choose a chat or instruct model.")
     if (
@@ -31,21 +32,17 @@ def load_model(model_directory: Path) -> tuple[Module, TokenizerWrapper]:
     return model, tokenizer
 
 
-def load_draft_model(
-    model_directory: Path, target_tokenizer: TokenizerWrapper
-) -> tuple[Module, dict[str, Any]]:
-    model, tokenizer, config = _load_weights(model_directory, quantize=True)
+def load_draft_model(model_directory: Path, target_tokenizer: TokenizerWrapper) -> Module:
+    model, tokenizer = _load_weights(model_directory, quantize=True)
     if tokenizer.get_vocab() != target_tokenizer.get_vocab():
         raise UserError(
-            f"The draft model {model_directory} has a different tokenizer from the model. "
-            "Choose one of the same family, or pass --draft-model off."
+            f"The draft model {model_directory} has a different tokenizer from the model.",
+            remedies=[Remedy("choose one of the same family"), DISABLE_DRAFTER],
         )
-    return model, config
+    return model
 
 
-def _load_weights(
-    model_directory: Path, quantize: bool = False
-) -> tuple[Module, TokenizerWrapper, dict[str, Any]]:
+def _load_weights(model_directory: Path, quantize: bool = False) -> tuple[Module, TokenizerWrapper]:
     try:
         model, config = utils.load_model(model_directory, lazy=True, trust_remote_code=False)
         if mx.default_device() == mx.cpu:
@@ -63,14 +60,14 @@ def _load_weights(
                 config.get("eos_token_id"),
             )
             mx.eval(model.parameters())
-        return model, tokenizer.result(), config
+        return model, tokenizer.result()
     except Exception as error:
-        raise UserError(_describe_load_error(model_directory, error)) from error
+        raise UserError(describe_load_error(model_directory, error)) from error
     finally:
         mx.set_cache_limit(MAX_POOLED_BYTES)  # other loaded models share the pool
 
 
-def _describe_load_error(model_directory: Path, error: Exception) -> str:
+def describe_load_error(model_directory: Path, error: Exception) -> str:
     if is_out_of_memory(error):
         return (
             f"Memory ran out while loading {model_directory}. "

@@ -1,7 +1,8 @@
 """Runs the model's passes: prefill chunks, draft verification and batched decoding."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import mlx.core as mx
@@ -11,6 +12,7 @@ from mlxchat.engine.cache.batch_cache import BatchCache
 from mlxchat.engine.cache.cache_spec import ALLOCATION_STEP, CacheSpec
 from mlxchat.engine.cache.kv_cache import MAX_UNSPLIT_TOKENS, PROMPT_SUFFIX_TOKENS, PromptCache
 from mlxchat.engine.chunk_size import ChunkSizer
+from mlxchat.engine.layer_capture import capture_hidden_states
 
 # A rollback point copies the sliding windows, and a rollback replays the tokens since the last.
 ROLLBACK_INTERVAL = 64
@@ -33,6 +35,7 @@ class ModelRunner:
     def __init__(self, model: Module, kv_bits: int | None = None) -> None:
         self.model, self.cache_spec = model, CacheSpec(model, kv_bits)
         self.chunk_sizer = ChunkSizer()
+        self.capture_layers: tuple[int, ...] = ()  # each pass queues their outputs on its caches
         self._batch: BatchCache | None = None
 
     @property
@@ -82,7 +85,7 @@ class ModelRunner:
             cache.set_rollback_point(cache.layers)
         _release_outgrown_buffers(len(cache.tokens), len(tokens))
         layers = _SubmittingLayers(cache.layers) if is_device_idle else cache.layers
-        logits: mx.array = self.model(mx.array(tokens)[None], cache=layers)[0]
+        logits = self._run_model([cache], mx.array(tokens)[None], layers)[0]
         if isinstance(tokens, list):
             cache.tokens += tokens
         return logits
@@ -99,7 +102,18 @@ class ModelRunner:
             if cache.count_since_restore_point() >= ROLLBACK_INTERVAL:
                 self._batch.set_rollback_point(row)
         _release_outgrown_buffers(max(len(cache.tokens) for cache in caches), 1)
-        return list(self.model(tokens[:, None], cache=self._batch.layers))
+        return list(self._run_model(caches, tokens[:, None], self._batch.layers))
+
+    def _run_model(
+        self, caches: list[PromptCache], tokens: mx.array, layers: list[Any]
+    ) -> mx.array:
+        run_pass: Callable[[], mx.array] = partial(self.model, tokens, cache=layers)
+        if not self.capture_layers:
+            return run_pass()
+        logits, hidden_states = capture_hidden_states(self.model, self.capture_layers, run_pass)
+        for row, cache in enumerate(caches):
+            cache.hidden_states.append(hidden_states[row])
+        return logits
 
     def _split_batch(self) -> None:
         if self._batch:

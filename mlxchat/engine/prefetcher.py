@@ -10,6 +10,7 @@ from mlxchat.engine.cache.disk_cache import MIN_TOKENS, DiskCache
 from mlxchat.engine.cache.prefix_cache import MAX_ENTRIES, PrefixCache
 from mlxchat.engine.model_runner import ModelRunner
 from mlxchat.engine.prompt_encoder import EncodedPrompt
+from mlxchat.engine.speculative.speculator import Speculator
 
 
 @dataclass(eq=False)
@@ -25,9 +26,11 @@ class Prefetcher:
         self,
         runner: ModelRunner,
         prefix_cache: PrefixCache,
+        speculator: Speculator,
         encode_prompt: Callable[[GenerationRequest], EncodedPrompt],
     ) -> None:
         self._runner, self._prefix_cache, self._encode_prompt = runner, prefix_cache, encode_prompt
+        self._speculator = speculator
         self.queue: deque[PrefetchJob] = deque(maxlen=MAX_ENTRIES)
 
     def add(self, request: GenerationRequest, disk_cache: DiskCache | None) -> None:
@@ -53,24 +56,19 @@ class Prefetcher:
             return
         key = prefetch.request.cache_key
         entry = self._prefix_cache.acquire(key, tokens, prefetch.disk_cache, spare_bytes)
-        initial_length, draft_model = len(entry.cache.tokens), self._prefix_cache.draft_model
+        initial_length = len(entry.cache.tokens)
         if initial_length < len(tokens):
             entry.cache.add_prompt_checkpoint(len(tokens))
             if entry.cache.needs_prefill(len(tokens)):
                 self._runner.prefill_chunk(entry.cache, tokens)
             else:
                 self._runner.prefill_remainder(entry.cache, tokens)
+            self._speculator.observe(entry, tokens)
             self.queue.append(prefetch)
             prefetch.processed_tokens += len(entry.cache.tokens) - initial_length
             # A few typed words are not worth rewriting the file.
             entry.is_dirty |= prefetch.processed_tokens >= MIN_TOKENS and bool(entry.disk_cache)
-        elif (
-            draft_model
-            and entry.draft_cache
-            and draft_model.prefill_chunk(entry.draft_cache, tokens)
-        ):
+        elif self._speculator.catch_up(entry, tokens):
             self.queue.append(prefetch)
-        else:
-            entry.ngram_proposer.propose_tokens(tokens, 0)  # builds its index
         entry.prompt_length = len(entry.cache.tokens)
         self._prefix_cache.release(entry)

@@ -24,7 +24,7 @@ class Scheduler:
         self.waiting: list[Sequence] = []
         self.running: list[Sequence] = []  # oldest first
         self._notified: set[Sequence] = set()
-        # Admission cannot count the checkpoints and draft cache that a sequence will create, so
+        # Admission cannot count the checkpoints and proposer states that a sequence will create, so
         # a preempted one would be admitted and preempted forever unless another had to end first.
         self._is_admission_paused = False
         self._decode_credit = 0.0  # seconds
@@ -43,7 +43,7 @@ class Scheduler:
         self._runner.detach(entry.cache)
         entry.cache.rollback_point = None
         entry.is_dirty = entry.disk_cache is not None
-        if not sequence.is_chat_deleted:
+        if not sequence.is_cache_released:
             self._prefix_cache.release(entry)
 
     def schedule(self) -> tuple[Sequence | None, list[Sequence]]:
@@ -66,14 +66,14 @@ class Scheduler:
     def share_prefix(self, sequence: Sequence) -> bool:
         """Copy a longer prefix of its tokens from another cache, if there is one."""
         entry, tokens = sequence.entry, sequence.tokens
-        sources = [other.cache for other in self.get_cache_entries() if entry.can_share_with(other)]
-        source = max(sources, key=lambda cache: cache.count_reusable(tokens), default=entry.cache)
-        gain = source.count_reusable(tokens) - len(entry.cache.tokens)
+        sources = [other for other in self.get_cache_entries() if entry.can_share_with(other)]
+        source = max(sources, key=lambda other: other.cache.count_reusable(tokens), default=entry)
+        gain = source.cache.count_reusable(tokens) - len(entry.cache.tokens)
         if gain < MIN_SHARED_TOKENS:
             return False
-        self._runner.detach(source)
+        self._runner.detach(source.cache)
         self._runner.detach(entry.cache)
-        entry.cache.copy_prefix(source, tokens)
+        entry.copy_prefix(source, tokens)
         sequence.cached_tokens += 0 if sequence.sampled_tokens else gain
         return True
 
@@ -130,5 +130,5 @@ class Scheduler:
         if spec.supports_batching and lengths:
             lengths = [max(lengths)] * len(lengths)  # a batch is padded to its longest sequence
         checkpoint_bytes = sum(s.entry.cache.checkpoint_bytes for s in self.running)
-        draft_bytes = sum(s.entry.draft_cache.nbytes for s in self.running if s.entry.draft_cache)
-        return sum(map(spec.estimate_bytes, lengths)) + checkpoint_bytes + draft_bytes
+        proposer_bytes = sum(s.entry.proposer_bytes for s in self.running)
+        return sum(map(spec.estimate_bytes, lengths)) + checkpoint_bytes + proposer_bytes

@@ -13,6 +13,7 @@ from mlxchat.engine.cache.prefix_cache import CacheEntry
 from mlxchat.engine.logits_processor import LogitsProcessor
 from mlxchat.engine.output_processor import OutputProcessor
 from mlxchat.engine.sampler import Sample, Sampler
+from mlxchat.engine.speculative.proposer import VoteSource
 from mlxchat.generation.early_exit import EARLY_EXIT
 
 MIN_REPORTED_TOKENS = 128
@@ -37,7 +38,8 @@ class Sequence:
         self.prober: AnswerProber | None = None
         self.deferred_token: int | None = None  # sampled, but not appended until a probe has run
         self.error: Exception | None = None
-        self.is_chat_deleted = False  # its cache is then discarded when it stops running
+        self.history: VoteSource | None = None
+        self.is_cache_released = False  # its cache is then discarded when it stops running
         self.prompt_length = len(prompt_tokens)
         self.tokens = prompt_tokens + output.check_limits()
         self.pending_sample: Sample | None = None  # of the next token, from a pass in flight

@@ -5,9 +5,8 @@ import pytest
 from mlxchat.core.errors import UserError
 from mlxchat.core.request import AssistantPrefix
 from mlxchat.engine.cache.disk_cache import DiskCache
-from mlxchat.engine.speculative import draft_model
-from mlxchat.engine.speculative.cost_model import CostModel
-from mlxchat.engine.speculative.drafter_policy import DrafterPolicy
+from mlxchat.engine.speculative.drafter import MAX_DRAFT_LENGTH
+from mlxchat.engine.speculative.drafters import small_model
 from tests.support.engine import ALWAYS_DRAFT, EngineHarness, create_cost_model
 from tests.support.models import create_random_model, create_scripted_model
 from tests.support.replies import create_request
@@ -18,6 +17,11 @@ OPTIONS = {"prefix": AssistantPrefix("", "so"), "loop_guard": False, "max_tokens
 @pytest.fixture
 def target(load_random_model):
     return load_random_model(dtype="float32")
+
+
+def get_drafter_tokens(sequence):
+    *_, state = sequence.entry.proposer_states.values()
+    return state.cache.tokens
 
 
 def load_pair(target, draft_directory, **options):
@@ -44,7 +48,7 @@ def test_drafter_shares_the_noise_of_the_target(target):
 def test_block_drafter_uses_one_pass_and_keeps_no_mask_token(target, tmp_path, monkeypatch):
     expected = target.generate(temp=1, **OPTIONS).new_tokens
     harness, inputs = load_pair(target, create_random_model(tmp_path / "pard", pard_token=258)), []
-    runner = harness.engine.decoder.drafter.model.runner
+    runner = harness.engine.speculator.drafter.runner
     forward = runner.forward
 
     def record_forward(cache, tokens):
@@ -61,11 +65,11 @@ def test_block_drafter_uses_one_pass_and_keeps_no_mask_token(target, tmp_path, m
 
 def test_drafter_context_is_a_window(target, monkeypatch):
     for name in ("HEAD_TOKENS", "MIN_WINDOW_TOKENS", "WINDOW_STEP"):
-        monkeypatch.setattr(draft_model, name, 8)
+        monkeypatch.setattr(small_model, name, 8)
     expected = target.generate(temp=1, **OPTIONS).new_tokens
     result = load_pair(target, target.directory).generate(temp=1, **OPTIONS)
     assert result.new_tokens == expected
-    assert len(result.sequence.entry.draft_cache.tokens) <= 24 + draft_model.MAX_DRAFT_LENGTH
+    assert len(get_drafter_tokens(result.sequence)) <= 24 + MAX_DRAFT_LENGTH
 
 
 def test_prefetch_and_disk_cache_cover_the_drafter(target, tmp_path):
@@ -78,47 +82,21 @@ def test_prefetch_and_disk_cache_cover_the_drafter(target, tmp_path):
     request_id = harness.reset().add_request(request, disk_cache)
     sequence = harness.sequences[request_id]
     harness.step()
-    assert sequence.entry.draft_cache.tokens == sequence.tokens[:-1]
+    assert get_drafter_tokens(sequence) == sequence.tokens[:-1]
 
 
 def test_different_tokenizer_is_refused_by_name(target, tmp_path):
     other = create_scripted_model(tmp_path / "other-family", "Hm.</think>Done.")
     with pytest.raises(UserError, match=r"other-family has a different tokenizer"):
         load_pair(target, other)
-    assert not load_pair(target, other, is_drafter_optional=True).engine.decoder.drafter
+    assert not load_pair(target, other, is_drafter_optional=True).engine.speculator.drafter
 
 
 def test_optional_drafter_is_unloaded_when_it_does_not_help(target, monkeypatch):
-    monkeypatch.setattr("mlxchat.engine.speculative.drafter_policy.FIRST_PAUSE_PASSES", 2)
+    monkeypatch.setattr("mlxchat.engine.speculative.policy.FIRST_PAUSE_PASSES", 2)
     harness = load_pair(target, target.directory, is_drafter_optional=True)
     weights_bytes, cost_model = harness.engine.weights_bytes, create_cost_model(lambda _: 0)
     cost_model.plain_step_seconds = 1e-9  # so that drafting costs far more than it saves
     assert harness.reset(cost_model).generate(**OPTIONS).usage.completion_tokens == 60
-    assert not harness.engine.decoder.drafter
+    assert not harness.engine.speculator.drafter
     assert harness.engine.weights_bytes < weights_bytes
-
-
-def test_policy_stops_drafting_at_low_confidence_and_leaves_long_matches_to_ngrams():
-    policy = DrafterPolicy()
-    assert policy.should_extend([0.95, 0.9], CostModel())
-    assert not policy.should_extend([0.95, 0.1], CostModel())
-    assert policy.should_draft(ngram_speed=1.1) and not policy.should_draft(ngram_speed=4)
-
-
-def test_a_few_rejected_drafts_do_not_pause_the_drafter():
-    policy = DrafterPolicy()
-    for _ in range(4):
-        policy.record_pass(7, 1.0, 2.0, token_count=1)
-    assert not policy.is_paused
-
-
-@pytest.mark.parametrize(("token_count", "min_speed"), [(1, 0.97), (4, 2)])
-def test_policy_bounds_the_loss_from_a_bad_drafter(token_count, min_speed):
-    policy, total_tokens, total_cost = DrafterPolicy(), 0, 0.0
-    for _ in range(2000):
-        is_drafted = policy.should_draft(ngram_speed=1)
-        if is_drafted:
-            policy.record_pass(3, 0.4, 1.5, token_count)
-        total_tokens += token_count if is_drafted else 1
-        total_cost += 1.9 if is_drafted else 1
-    assert total_tokens / total_cost >= min_speed

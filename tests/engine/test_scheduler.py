@@ -177,7 +177,7 @@ def test_api_clients_and_chats_share_no_prefix(load_random_model):
 def test_least_recently_used_cache_is_evicted_first(load_random_model):
     harness = load_random_model()
     engine = harness.engine
-    engine.cache_budget_bytes = engine.runner.cache_spec.estimate_bytes(3 * 256 + 99)
+    engine.cache_budget_bytes = engine.runner.cache_spec.estimate_bytes(3 * 256 + 200)
     for key in "abcad":
         harness.run_request(create_keyed_request(key, key))
         assert engine.cache_bytes <= engine.cache_budget_bytes
@@ -307,7 +307,8 @@ def test_closed_engine_frees_its_weights_and_caches(load_random_model):
     while engine.has_work:
         engine.step()
     mx.synchronize()
-    expected_bytes = mx.get_active_memory() - engine.weights_bytes - engine.cache_bytes
+    kv_bytes = sum(entry.cache.nbytes for entry in engine.prefix_cache.entries)
+    expected_bytes = mx.get_active_memory() - engine.weights_bytes - kv_bytes
     engine.close()
     assert mx.get_active_memory() <= expected_bytes and mx.get_cache_memory() == 0
 

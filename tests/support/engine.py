@@ -10,6 +10,7 @@ from mlxchat.core.chat import Notice, ToolCall
 from mlxchat.core.events import AnswerDelta, ReasoningDelta
 from mlxchat.engine.engine import Engine
 from mlxchat.engine.sampler import Sampler
+from mlxchat.engine.speculative.policy import DraftPolicy
 from tests.support.replies import create_request
 
 
@@ -18,6 +19,7 @@ def create_cost_model(select_length):
     return SimpleNamespace(
         select_length=lambda probabilities, *_, **__: select_length(probabilities),
         get_pass_cost=lambda length: 1.0,
+        needs_plain_step=False,
         plain_step_seconds=1e6,  # so that a draft model costs nothing
         record_pass=lambda *_, **__: None,
     )
@@ -59,26 +61,34 @@ class EngineHarness:
         self.engine.prefix_cache.entries.clear()
         self.engine.cache_budget_bytes = None
         self.engine.runner.chunk_sizer = SimpleNamespace(size=64, record=lambda *_: None)
-        self.engine.decoder.speculator.cost_model = cost_model
+        self.engine.speculator.policy = DraftPolicy(cost_model)
         self.events, self.sequences, self._samples = defaultdict(list), {}, defaultdict(list)
         return self
 
     def always_draft(self):
-        self.engine.decoder.speculator.cost_model = ALWAYS_DRAFT
+        self.engine.speculator.policy.cost_model = ALWAYS_DRAFT
         return self
+
+    def use_only_drafter(self):
+        """Until `reset`, the drafter drafts at every pass, at its full length."""
+        speculator = self.engine.speculator
+        speculator.proposers = [speculator.drafter]
+        speculator.policy.should_extend = lambda *_: True
+        speculator.policy._should_run = lambda *_: True
+        return self.always_draft()
 
     def add_request(self, request, disk_cache=None):
         request_id = next(self._ids)
         self.engine.add_request(request_id, request, disk_cache)
         sequence = self.sequences[request_id] = self.engine.scheduler.get_sequence(request_id)
-        resolve_token = sequence.sampler.resolve_token
+        resolve_token = sequence._resolve_token
 
         def record_token(sample, row):
             token = resolve_token(sample, row)
             self._samples[request_id].append((sample.position + row, sample.logits[row], token))
             return token
 
-        sequence.sampler.resolve_token = record_token
+        sequence._resolve_token = record_token
         return request_id
 
     def step(self):

@@ -1,4 +1,4 @@
-"""A chat's KV cache on disk, so that reopening the chat needs no prefill.
+"""A cache entry on disk, so that a later process continues its tokens with no prefill.
 
 The file is a line of JSON with its digest, then each array as raw bytes after a checksum.
 """
@@ -9,7 +9,7 @@ import json
 import math
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,12 +20,13 @@ import numpy as np
 from mlx.utils import tree_map
 
 from mlxchat.engine.cache.kv_cache import PromptCache
-from mlxchat.engine.speculative import reply_history
+from mlxchat.engine.cache.proposer_state import ProposerState, restore_states, save_states
 from mlxchat.engine.tokens import count_common_prefix
 
 FILENAME = "cache.kv"
 MIN_TOKENS = 256  # a shorter cache is computed about as fast as it is loaded
 _FORMAT_VERSION = 2
+_TEMPORARY_PREFIX = "tmp"
 
 
 def compute_fingerprint(model_directory: Path) -> str:
@@ -39,7 +40,7 @@ def compute_fingerprint(model_directory: Path) -> str:
 
 @dataclass(frozen=True)
 class DiskCache:
-    """The client creates a chat's directory and deletes it with the chat; this never creates it."""
+    """Each key has a directory, which its owner creates and deletes; this never creates it."""
 
     root_directory: Path
     max_bytes: int
@@ -50,14 +51,14 @@ class DiskCache:
         cache: PromptCache,
         fingerprint: str,
         should_yield: Callable[[], bool] = lambda: False,
-        filename: str = FILENAME,
+        proposer_states: Mapping[str, ProposerState] = {},
     ) -> bool:
         """False if `should_yield` interrupted it. A full disk only means that there is no cache."""
-        length = len(cache.tokens)
+        length = cache.observed_length
         if cache.needs_checkpoints:
             # The next prompt differs from the last in its final tokens.
             length = cache.checkpoints[-1].length if cache.checkpoints else 0
-        path = self.root_directory / cache_key / filename
+        path = self.root_directory / cache_key / FILENAME
         if length < MIN_TOKENS or not path.parent.is_dir():
             return True
         arrays: list[mx.array] = []
@@ -68,14 +69,16 @@ class DiskCache:
             arrays.append(leaf)
             return {"dtype": str(leaf.dtype).rpartition(".")[2], "shape": leaf.shape}
 
-        states = tree_map(describe_leaf, cache.get_states(length))
+        saved = [cache.get_states(length), save_states(proposer_states, length)]
+        states, proposers = tree_map(describe_leaf, saved)
         header = {"fingerprint": fingerprint, "tokens": cache.tokens[:length], "states": states}
+        header["proposers"] = proposers
         size = sum(array.nbytes for array in arrays)
         if size > self.max_bytes:
             return True
         with contextlib.suppress(OSError):
             self._evict_files(self.max_bytes - size, keep=path)
-            with tempfile.NamedTemporaryFile(dir=path.parent) as file:
+            with tempfile.NamedTemporaryFile(dir=path.parent, prefix=_TEMPORARY_PREFIX) as file:
                 line = json.dumps(header).encode()
                 file.write(_compute_digest(line) + line + b"\n")
                 while arrays:
@@ -94,10 +97,10 @@ class DiskCache:
         cache: PromptCache,
         fingerprint: str,
         prompt: list[int],
-        filename: str = FILENAME,
+        proposer_states: Mapping[str, ProposerState] = {},
     ) -> None:
         """Load the file if it is intact and holds more of `prompt` than `cache` does."""
-        path = self.root_directory / cache_key / filename
+        path = self.root_directory / cache_key / FILENAME
         with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
             digest, line = file.read(64), file.readline(2**24).rstrip(b"\n")
             if digest != _compute_digest(line):
@@ -111,13 +114,14 @@ class DiskCache:
             if length - cache.count_reusable(prompt) < MIN_TOKENS // 2:
                 return
             cache.clear()  # first, so that both are never in memory together
-            states = tree_map(
+            states, proposers = tree_map(
                 lambda leaf: _read_array(file, **leaf) if isinstance(leaf, dict) else leaf,
-                header["states"],
+                [header["states"], header.get("proposers", [])],
                 is_leaf=lambda node: isinstance(node, dict),
             )
             cache.set_states(header["tokens"], states)
             cache.add_checkpoint()
+            restore_states(proposer_states, proposers)
             os.utime(path)
 
     def _evict_files(self, max_bytes: int, keep: Path) -> None:
@@ -125,7 +129,8 @@ class DiskCache:
         files = [
             (file.stat(), file)
             for file in self.root_directory.glob("*/*")
-            if file != keep and file.suffix != reply_history.FILE_SUFFIX  # it has its own limit
+            if file != keep
+            and (file.suffix == keep.suffix or file.name.startswith(_TEMPORARY_PREFIX))
         ]
         for status, file in sorted(files, key=lambda pair: -pair[0].st_mtime):
             max_bytes -= status.st_size

@@ -10,6 +10,7 @@ import mlx.core as mx
 from mlx.utils import tree_map
 from mlx_lm.models.cache import CacheList, KVCache, QuantizedKVCache
 
+from mlxchat.engine.cache.hidden_state_queue import HiddenStateQueue
 from mlxchat.engine.chunk_size import TILE_SIZE
 from mlxchat.engine.memory import count_bytes
 from mlxchat.engine.tokens import count_common_prefix
@@ -57,6 +58,12 @@ class PromptCache:
         self.checkpoints: list[Checkpoint] = []  # within prompts, in ascending order
         self.rollback_point: Checkpoint | None = None  # follows decoding
         self.next_logits: mx.array | None = None  # after `tokens`, if a prefetch computed them
+        self.hidden_states = HiddenStateQueue()  # of the last of `tokens`
+
+    @property
+    def observed_length(self) -> int:
+        """The number of tokens whose hidden states, if they are captured, a proposer has taken."""
+        return len(self.tokens) - self.hidden_states.row_count
 
     @property
     def nbytes(self) -> int:
@@ -88,6 +95,7 @@ class PromptCache:
         if not length:
             self.clear()
             return
+        self.hidden_states.drop_last(len(self.tokens) - length)
         # Trimming only moves an offset, and the scheduler counts tokens and not capacity.
         should_shrink = len(self.tokens) - length > KVCache.step
         self.set_states(self.tokens[:length], self._get_states(length, slice_arrays=should_shrink))
@@ -99,6 +107,8 @@ class PromptCache:
         length = source.count_reusable(tokens)
         self.checkpoints, self.rollback_point = list(source.checkpoints), None
         self.set_states(tokens[:length], source.get_states(length))
+        self.hidden_states = source.hidden_states.copy()
+        self.hidden_states.drop_last(len(source.tokens) - length)
         if length == len(tokens):
             self.next_logits = source.next_logits
         else:

@@ -1,45 +1,62 @@
 """The KV caches that no request is using. The least recently used is evicted first."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from mlxchat.engine.cache.cache_spec import CacheSpec
-from mlxchat.engine.cache.disk_cache import FILENAME, DiskCache
+from mlxchat.engine.cache.disk_cache import DiskCache
 from mlxchat.engine.cache.kv_cache import PROMPT_SUFFIX_TOKENS, PromptCache
-from mlxchat.engine.speculative.draft_model import DraftModel, apply_window
-from mlxchat.engine.speculative.ngram import NgramProposer
+from mlxchat.engine.cache.proposer_state import ProposerState, restore_states, save_states
 from mlxchat.engine.tokens import count_common_prefix
 
 MAX_ENTRIES = 16
-DRAFT_FILENAME = "draft.kv"
 
 
 @dataclass(eq=False)
 class CacheEntry:
-    """Everything that the engine keeps about one chat."""
+    """Everything that the engine keeps for one cache key."""
 
-    key: str | None  # None for an API client, whose chats are recognized by their prefixes
+    key: str | None  # with None, a request finds its entry by a common prefix
     cache: PromptCache
-    ngram_proposer: NgramProposer
-    draft_cache: PromptCache | None = None
+    proposer_states: dict[str, ProposerState]  # by the fingerprints of their proposers
     prompt_length: int = 0
     disk_cache: DiskCache | None = None
     is_dirty: bool = False  # newer than its file
 
     @property
     def nbytes(self) -> int:
-        return self.cache.nbytes + (self.draft_cache.nbytes if self.draft_cache else 0)
+        return self.cache.nbytes + self.proposer_bytes
+
+    @property
+    def proposer_bytes(self) -> int:
+        state_bytes = sum(state.nbytes for state in self.proposer_states.values())
+        return state_bytes + self.cache.hidden_states.nbytes
+
+    def truncate_to_prefix(self, tokens: list[int]) -> None:
+        length = count_common_prefix(self.cache.tokens, tokens)
+        for state in self.proposer_states.values():
+            state.truncate(length)
+        self.cache.truncate_to_prefix(tokens)
+
+    def copy_prefix(self, source: "CacheEntry", tokens: list[int]) -> None:
+        self.cache.copy_prefix(source.cache, tokens)
+        saved_states = save_states(source.proposer_states, self.cache.observed_length)
+        restore_states(self.proposer_states, saved_states)
 
     def can_share_with(self, other: "CacheEntry") -> bool:
-        """The number of cached tokens must tell an API client nothing about the user's chats."""
+        """The number of cached tokens must tell a request with no key nothing about keyed ones."""
         return other is not self and (other.key is None) == (self.key is None)
 
 
 class PrefixCache:
-    def __init__(self, spec: CacheSpec, fingerprint: str, digit_tokens: Collection[int]) -> None:
-        self._digit_tokens = digit_tokens
+    def __init__(
+        self,
+        spec: CacheSpec,
+        fingerprint: str,
+        create_proposer_states: Callable[[], dict[str, ProposerState]],
+    ) -> None:
         self._spec, self._fingerprint = spec, fingerprint
-        self.draft_model: DraftModel | None = None
+        self._create_proposer_states = create_proposer_states
         self.entries: list[CacheEntry] = []  # least recently used first
 
     @property
@@ -49,7 +66,7 @@ class PrefixCache:
     def acquire(
         self, key: str | None, prompt: list[int], disk_cache: DiskCache | None, spare_bytes: float
     ) -> CacheEntry:
-        """Take out the entry of the chat that `prompt` continues, truncated to their common prefix.
+        """Take out the entry that `prompt` continues, truncated to their common prefix.
 
         The other entries are evicted down to `spare_bytes` before any file is loaded.
         """
@@ -62,19 +79,12 @@ class PrefixCache:
             entry = max(matches, key=lambda entry: entry.cache.count_reusable(prompt))
             self.entries.remove(entry)
         else:
-            entry = CacheEntry(key, self._spec.create_cache(), NgramProposer(self._digit_tokens))
+            entry = CacheEntry(key, self._spec.create_cache(), self._create_proposer_states())
         self.evict_to(spare_bytes)
         if disk_cache and key and not matches:
-            disk_cache.restore(key, entry.cache, self._fingerprint, prompt)
-        if (model := self.draft_model) and not entry.draft_cache:
-            entry.draft_cache = model.runner.cache_spec.create_cache()
-            if disk_cache and key:
-                context = apply_window(prompt)
-                disk_cache.restore(
-                    key, entry.draft_cache, model.fingerprint, context, DRAFT_FILENAME
-                )
+            disk_cache.restore(key, entry.cache, self._fingerprint, prompt, entry.proposer_states)
         entry.disk_cache, entry.prompt_length = disk_cache if key else None, len(prompt)
-        entry.cache.truncate_to_prefix(prompt)
+        entry.truncate_to_prefix(prompt)
         return entry
 
     def release(self, entry: CacheEntry) -> None:
@@ -98,18 +108,13 @@ class PrefixCache:
             self._save(entry, should_yield)
 
     def _save(self, entry: CacheEntry, should_yield: Callable[[], bool] = lambda: False) -> None:
-        if not (entry.is_dirty and entry.disk_cache and entry.key):
-            return
-        files = [(FILENAME, entry.cache, self._fingerprint)]
-        if entry.draft_cache and self.draft_model:
-            files.append((DRAFT_FILENAME, entry.draft_cache, self.draft_model.fingerprint))
-        entry.is_dirty = not all(
-            entry.disk_cache.save(entry.key, cache, fingerprint, should_yield, filename)
-            for filename, cache, fingerprint in files
-        )
+        if entry.is_dirty and entry.disk_cache and entry.key:
+            entry.is_dirty = not entry.disk_cache.save(
+                entry.key, entry.cache, self._fingerprint, should_yield, entry.proposer_states
+            )
 
 
 def _is_continued_by(entry: CacheEntry, prompt: list[int]) -> bool:
-    # A short prompt is mostly template, which unrelated chats share.
+    # A short prompt is mostly template, which unrelated requests share.
     min_length = max(entry.prompt_length - PROMPT_SUFFIX_TOKENS, entry.prompt_length * 3 // 4)
     return count_common_prefix(entry.cache.tokens, prompt) >= min_length

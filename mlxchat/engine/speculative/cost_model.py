@@ -38,6 +38,12 @@ class CostModel:
         self._balance = 0.0
         self._update_costs()
 
+    @property
+    def needs_plain_step(self) -> bool:
+        passes_since_plain_step = self._pass_count - self._last_pass_by_length[0]
+        is_baseline_due = (passes_since_plain_step + 1) % _PLAIN_STEP_INTERVAL == 0
+        return self.plain_step_seconds is None or is_baseline_due
+
     def get_pass_cost(self, draft_length: int) -> float:
         """Return the cost of verifying `draft_length` tokens, up to the last of DRAFT_LENGTHS."""
         if not draft_length:
@@ -70,9 +76,7 @@ class CostModel:
 
         With `needs_replay`, a rejected draft costs a second pass over its accepted part.
         """
-        passes_since_plain_step = self._pass_count - self._last_pass_by_length[0]
-        is_baseline_due = (passes_since_plain_step + 1) % _PLAIN_STEP_INTERVAL == 0
-        if self.plain_step_seconds is None or is_baseline_due:
+        if self.needs_plain_step:
             return 0
         best_length, best_speed = 0, _MIN_SPEEDUP
         expected_tokens = list(accumulate(probabilities, initial=1.0))

@@ -1,5 +1,6 @@
 """Counts the tokens that follow each n-gram of a growing sequence."""
 
+import sys
 from collections.abc import Collection, Mapping, Sequence
 
 from mlxchat.engine.speculative.ngram_table import TOKEN_BITS
@@ -8,6 +9,7 @@ _COUNT_DECAY = 0.8  # per occurrence of an n-gram, so that recent continuations 
 
 # An n-gram's two leading next tokens, each followed by its count, then the count of all tokens.
 _NextTokenCounts = tuple[int, float, int, float, float]
+_COUNTS_BYTES = 20  # an n-gram's share of those tuples, measured with tracemalloc
 
 
 class NgramIndex:
@@ -18,6 +20,7 @@ class NgramIndex:
     ) -> None:
         """All `equivalent_tokens` count as the same token in a context."""
         self.context = 0
+        self._nbytes: int | None = None  # None after a change
         self._max_order = max(weights_by_order)
         self._context_mask: int = 2 ** (self._max_order * TOKEN_BITS) - 1
         self._aliases = dict.fromkeys(equivalent_tokens, min(equivalent_tokens, default=0))
@@ -25,6 +28,15 @@ class NgramIndex:
             (2 ** (order * TOKEN_BITS) - 1, weight, {})
             for order, weight in sorted(weights_by_order.items())
         ]
+
+    @property
+    def nbytes(self) -> int:
+        if self._nbytes is None:
+            self._nbytes = sum(
+                sys.getsizeof(counts) + len(counts) * (sys.getsizeof(mask) + _COUNTS_BYTES)
+                for mask, _, counts in self._levels
+            )
+        return self._nbytes
 
     def extend_context(self, context: int, token: int) -> int:
         return (context << TOKEN_BITS | self._aliases.get(token, token)) & self._context_mask
@@ -36,6 +48,7 @@ class NgramIndex:
             self.context = self.extend_context(self.context, token)
 
     def clear(self) -> None:
+        self._nbytes = None
         for _, _, counts_by_ngram in self._levels:
             counts_by_ngram.clear()
 
@@ -48,7 +61,7 @@ class NgramIndex:
                 counts = counts_by_ngram.get(ngram)
                 counts_by_ngram[ngram] = _add_token(counts, token) if counts else initial_counts
             context = self.extend_context(context, token)
-        self.context = context
+        self.context, self._nbytes = context, None
 
     def add_votes(self, context: int, votes: dict[int, float]) -> int:
         """Vote for what follows `context`, and return the number of orders that matched."""
