@@ -7,6 +7,7 @@ import click
 
 from mlxchat.cli.commands.completion import complete_model
 from mlxchat.core.config import DECLARATIONS, Settings, validate_setting
+from mlxchat.core.declaration import Scope
 
 if TYPE_CHECKING:
     from mlxchat.session.manager import SessionManager
@@ -57,7 +58,7 @@ def _create_chat_options() -> Iterator[_Decorator]:
     yield _create_flag_option("-c --continue last", "Reopen the last chat.")
     yield click.option("--resume", metavar="ID", help="Reopen this chat.")
     for key, declaration in DECLARATIONS.items():
-        if declaration.help:
+        if declaration.help and Scope.NO_CHAT_OPTION not in declaration.scope:
             yield create_setting_option(key)
         if key == "server":
             yield _create_flag_option("--local", "Use no server, whatever is saved.")

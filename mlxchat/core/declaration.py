@@ -13,7 +13,9 @@ class Scope(enum.Flag):
     WINDOW = enum.auto()  # /set shows and changes it
     CHAT = enum.auto()  # it is saved with the chat
     SERVE = enum.auto()  # `mlxchat serve` has the option too
+    NO_CHAT_OPTION = enum.auto()  # `mlxchat` and `mlxchat ask` lack the option
     REQUEST = enum.auto()  # a field of SamplingParams, of the HTTP API and of a remote request
+    SERVE_ONLY = SERVE | NO_CHAT_OPTION
     SAMPLING = WINDOW | CHAT | REQUEST
 
 

@@ -69,6 +69,21 @@ class ModelInfo(Struct, frozen=True):
 class ReplyFinished(Struct, frozen=True):
     finish_reason: FinishReason
     usage: Usage
+    stop_string: str | None = None  # the one that ended a local model's answer
+
+
+class PromptAccepted(Struct, frozen=True):
+    """The engine has validated the request. It is sent only with `reports_acceptance`."""
+
+    prompt_tokens: int
+
+
+class TokenLogprob(Struct, frozen=True):
+    """A sampled token, before the delta with its text. It is sent only with `top_logprobs`."""
+
+    token: bytes
+    logprob: float
+    alternatives: tuple[tuple[bytes, float], ...]  # the likeliest tokens, in descending order
 
 
 class AnswerPreview(Struct, frozen=True):
@@ -96,5 +111,7 @@ Event = (
     | ToolCall
     | ToolResult
     | Notice
+    | PromptAccepted
+    | TokenLogprob
     | ReplyFinished
 )

@@ -64,6 +64,10 @@ class GenerationRequest:
     response_schema: dict[str, Any] | None = None  # a JSON Schema that the answer must fit
     truncate_history: bool = True  # False refuses a prompt that does not fit the context
     answer_preview: bool | None = False  # None enables it for the models that it suits
+    # The rest is for the HTTP API, and only the local backend supports it.
+    reports_acceptance: bool = False
+    top_logprobs: int | None = None  # how many alternatives each `TokenLogprob` lists
+    raw_prompt: str | None = None  # replaces `messages`; no template or reply parser applies
 
 
 def derive_sample_seed(seed: int, sample_index: int) -> int:

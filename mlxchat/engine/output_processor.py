@@ -4,7 +4,13 @@ from dataclasses import replace
 
 from mlxchat.chat_formats.base import is_reasoning_disabled
 from mlxchat.core.chat import FinishReason, Notice
-from mlxchat.core.events import AnswerDelta, Event, ReasoningDelta, RepetitionSuspected
+from mlxchat.core.events import (
+    AnswerDelta,
+    Event,
+    PromptAccepted,
+    ReasoningDelta,
+    RepetitionSuspected,
+)
 from mlxchat.core.request import GenerationRequest
 from mlxchat.engine.prompt_encoder import EncodedPrompt, PromptEncoder
 from mlxchat.generation.stop_strings import StopStringMatcher
@@ -21,6 +27,9 @@ class OutputProcessor:
     ) -> None:
         self.finish_reason: FinishReason | None = None
         self.events: list[Event] = [*prompt.notices]
+        if request.reports_acceptance:
+            self.events.insert(0, PromptAccepted(len(prompt.tokens)))
+        self._is_raw = request.raw_prompt is not None
         self._encoder, self._has_schema = encoder, request.response_schema is not None
         params = request.stopping
         if is_reasoning_disabled(request):
@@ -46,6 +55,10 @@ class OutputProcessor:
         return self._parser.state == "answering" and not has_call
 
     @property
+    def stop_string(self) -> str | None:
+        return self._stop_strings.matched_string
+
+    @property
     def completion_tokens(self) -> int:
         return self._stopping.completion_tokens
 
@@ -69,7 +82,7 @@ class OutputProcessor:
             return []
         was_reasoning, text = self.is_reasoning, self._detokenize(token)
         is_end_token = token == self._encoder.reasoning_end_token
-        reasoning, answer = self._parser.feed(text, is_end_token)
+        reasoning, answer = ("", text) if self._is_raw else self._parser.feed(text, is_end_token)
         is_reasoning_token = was_reasoning and (self.is_reasoning or bool(reasoning))
         # A schema may require repetition, so that answer is hidden from the detectors.
         is_exempt = self._has_schema and not is_reasoning_token

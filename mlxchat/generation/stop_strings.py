@@ -11,12 +11,16 @@ class StopStringMatcher:
     """
 
     def __init__(self, stop_strings: Sequence[str]) -> None:
-        self.is_matched = False
+        self.matched_string: str | None = None
         self._stop_strings = stop_strings
         self._max_length = max(map(len, self._stop_strings), default=0)
         first_characters = "".join(re.escape(text[:1]) for text in self._stop_strings)
         self._first_character = re.compile(f"[{first_characters}]" if first_characters else "(?!)")
         self._buffer = ""
+
+    @property
+    def is_matched(self) -> bool:
+        return self.matched_string is not None
 
     def feed(self, chunk: str) -> str:
         """The text that is now certain to precede any stop string."""
@@ -25,8 +29,9 @@ class StopStringMatcher:
         text = self._buffer + chunk
         spans = [(i + len(stop), i) for stop in self._stop_strings if (i := text.find(stop)) >= 0]
         if spans:
-            self.is_matched, self._buffer = True, ""
-            return text[: min(spans)[1]]
+            end, start = min(spans)
+            self.matched_string, self._buffer = text[start:end], ""
+            return text[:start]
         index = self._find_partial_match(text)
         self._buffer = text[index:]
         return text[:index]
