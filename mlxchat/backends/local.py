@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 
@@ -16,10 +17,12 @@ from mlxchat.core.errors import ErrorCode, UserError
 from mlxchat.core.events import Event, ModelInfo, Progress
 from mlxchat.core.request import GenerationRequest, SamplingParams
 from mlxchat.models import draft_models
+from mlxchat.models.cache_layout import CacheLayout
 from mlxchat.models.hardware import Machine
 from mlxchat.models.selection import ModelSelection, select_model
 from mlxchat.protocol import rpc
 from mlxchat.protocol.openai import append_schema_instruction
+from mlxchat.utils.power import prevent_sleep
 
 _TEMPLATE_TOKENS = 1024  # an allowance for what a chat template adds to the messages
 
@@ -60,6 +63,7 @@ class LocalBackend:
         self._settings, self._allow_download = settings, allow_download
         self._connection: _Connection | None = None
         self._connect_lock = asyncio.Lock()
+        self._measured_layouts: dict[Path, CacheLayout] = {}
 
     async def probe_capabilities(self) -> None:
         """A local model supports everything."""
@@ -96,7 +100,7 @@ class LocalBackend:
                 connection.estimate_cache_bytes(request, request.stopping.max_tokens),
                 self._get_disk_cache_options(),
             )
-            with client.open_request(command) as request_id:
+            with client.open_request(command) as request_id, prevent_sleep():
                 while isinstance(response := await client.receive(request_id), rpc.EventResponse):
                     yield rpc.decode_event(response)
 
@@ -166,11 +170,10 @@ class LocalBackend:
         assert selection.directory and selection.footprint
         on_progress(Progress(f"Loading {selection.label}"))
         base_bytes = selection.footprint.estimate_total_bytes(0, machine)
-        can_quantize_cache = selection.footprint.cache_layout.supports_quantization
         options = rpc.ModelOptions(
             rpc.ModelSpec(
                 selection.directory,
-                settings.kv_bits if can_quantize_cache else None,
+                settings.kv_bits,
                 selection.draft_directory,
                 is_drafter_optional=settings.draft_model == "auto",
             ),
@@ -179,9 +182,14 @@ class LocalBackend:
             selection.context,
             base_bytes + selection.draft_memory_bytes,
             settings.idle_minutes * 60,
+            settings.wire_memory,
         )
-        sampling_defaults = await client.call(rpc.LoadModel(options), SamplingParams, on_progress)
-        return _Connection(client, selection, machine, sampling_defaults)
+        properties = await client.call(rpc.LoadModel(options), rpc.ModelProperties, on_progress)
+        layout = msgspec.convert(properties.cache_layout, CacheLayout)
+        if layout != selection.footprint.cache_layout:  # the context must fit the measured one
+            self._measured_layouts[selection.directory] = layout
+            return await self._load_model(client, on_progress)
+        return _Connection(client, selection, machine, properties.sampling_defaults)
 
     async def _select_and_download(
         self, client: DaemonClient, on_progress: ProgressCallback
@@ -219,6 +227,7 @@ class LocalBackend:
             loaded_directories=registration.loaded_directories,
             kv_bits=settings.kv_bits,
             draft_model=draft_option,
+            measured_layouts=self._measured_layouts,
         )
         return selection, machine
 

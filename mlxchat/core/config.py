@@ -157,6 +157,7 @@ class Settings:
 
     idle_minutes: Annotated[float, Meta(ge=0, le=10**6)] = 15
     keep_alive_minutes: Annotated[float, Meta(ge=0, le=10**6)] = 5
+    wire_memory: bool = True
     cache_gb: Annotated[float, Meta(ge=0, le=10**4)] = 8
 
     @property

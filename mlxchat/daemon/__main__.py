@@ -16,6 +16,9 @@ from mlxchat.daemon.model_manager import ModelManager
 from mlxchat.daemon.server import DaemonServer
 from mlxchat.protocol.endpoint import compute_build_id
 
+# Unless MLX renews its request, macOS unwires a GPU's memory after a second without a pass.
+RESIDENCY_REFRESH_MS = 500
+
 
 def main() -> None:
     gc.disable()  # imports create many objects and no garbage
@@ -26,6 +29,8 @@ def main() -> None:
     os.umask(0o077)
     manager = ModelManager()
     server = DaemonServer(listener, manager, home_directory, compute_build_id(), 2)
+    # After the build id, which covers MLX's variables, and before MLX is imported.
+    os.environ.setdefault("MLX_METAL_RESIDENCY_REFRESH_INTERVAL_MS", str(RESIDENCY_REFRESH_MS))
     threading.Thread(target=_run_manager, args=[manager], daemon=True).start()
     loop = asyncio.new_event_loop()
     for signal_number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from mlxchat.daemon.client_state import ClientState
 from mlxchat.daemon.memory_budget import MemoryUsage
 from mlxchat.protocol import rpc
@@ -33,6 +35,7 @@ class LoadedModel:
             draft_directory=spec.draft_directory,
             is_drafter_optional=spec.is_drafter_optional,
         )
+        self.cache_layout = self.engine.runner.cache_spec.layout
         self._overhead_bytes = options.base_bytes - self.engine.weights_bytes
         self.reservations: dict[RequestKey, int] = {}  # cache bytes of each running request
         self.last_used = time.monotonic()
@@ -45,6 +48,11 @@ class LoadedModel:
         """Memory without any KV cache. It shrinks when the engine unloads its draft model."""
         return self.engine.weights_bytes + self._overhead_bytes
 
+    def serves(self, spec: rpc.ModelSpec) -> bool:
+        if not self.cache_layout.supports_quantization:
+            spec = msgspec.structs.replace(spec, kv_bits=self.options.spec.kv_bits)
+        return spec.accepts(self.options.spec)
+
     def is_stale(self) -> bool:
         """Whether the files were replaced. A model whose files were deleted remains usable."""
         spec = self.options.spec
@@ -56,7 +64,8 @@ class LoadedModel:
         reservations = [*self.reservations.values(), *added_reservations]
         if time.monotonic() < self.protected_until:
             reservations.append(0)  # for the request that is about to arrive
-        return MemoryUsage(self.base_bytes, self.engine.cache_bytes, reservations)
+        largest_bytes = max((e.nbytes for e in self.engine.prefix_cache.entries), default=0)
+        return MemoryUsage(self.base_bytes, self.engine.cache_bytes, reservations, largest_bytes)
 
     def get_status(self, client_count: int) -> rpc.ModelStatus:
         cache_bytes = self.engine.cache_bytes

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 # Of the memory limit: the most that the caches of chats without a running request may take.
+# The largest of them may exceed it, or a small request would evict an agent's long prompt.
 MAX_RETAINED_CACHE_SHARE = 0.25
 
 
@@ -12,6 +13,7 @@ class MemoryUsage:
     base_bytes: int  # weights and working memory
     cache_bytes: int  # KV caches in memory now
     reservations: Sequence[int]  # estimated final KV cache size of each running request
+    largest_retained_bytes: int = 0  # the largest KV cache without a running request
 
     @property
     def total_bytes(self) -> int:
@@ -49,7 +51,10 @@ def compute_cache_budgets(models: Sequence[MemoryUsage], limit_bytes: int) -> li
     share_bytes = spare_bytes // max(1, sum(bool(usage.reservations) for usage in models))
     retained_bytes = int(limit_bytes * MAX_RETAINED_CACHE_SHARE) if limit_bytes > 0 else 0
     return [
-        min(budget + share_bytes, sum(usage.reservations) + retained_bytes)
+        min(
+            budget + share_bytes,
+            sum(usage.reservations) + max(retained_bytes, usage.largest_retained_bytes),
+        )
         if usage.reservations
         else budget
         for usage, budget in zip(models, budgets, strict=True)

@@ -211,7 +211,8 @@ class ModelManager:
                 self._add_request(job, command, model)
                 return
             case rpc.LoadModel():
-                result = engine.sampling_defaults
+                layout = dataclasses.asdict(model.cache_layout)
+                result = rpc.ModelProperties(engine.sampling_defaults, layout)
             case rpc.RenderPrompt():
                 result = engine.render_prompt(command.request)
             case rpc.CountTokens():
@@ -223,7 +224,7 @@ class ModelManager:
 
     def _add_request(self, job: _Job, command: rpc.Generate, model: LoadedModel) -> None:
         model.protected_until = 0.0
-        self.pool.assign_cache_budgets(model, command.cache_bytes)
+        self.pool.assign_budgets(model, command.cache_bytes)
         request = self._track_cache(job.client, command)
         model.engine.add_request(job.key, request, create_disk_cache(command.disk_cache))
         model.reservations[job.key] = command.cache_bytes
@@ -236,7 +237,7 @@ class ModelManager:
             return
         model.last_used = time.monotonic()
         if self.pool.fits_without_eviction(model, command.cache_bytes):
-            self.pool.assign_cache_budgets(model, command.cache_bytes)
+            self.pool.assign_budgets(model, command.cache_bytes)
             request = self._track_cache(client, command)
             model.engine.add_prefetch(request, create_disk_cache(command.disk_cache))
 
@@ -282,6 +283,7 @@ class ModelManager:
     def _run_maintenance(self) -> None:
         self._cache_tracker.release_deleted()
         self.pool.unload_expired_models()
+        self.pool.unwire_if_idle()
         for model in self.pool.models:
             model.refresh_reply_history()
         if time.monotonic() - self._last_active >= SAVE_DELAY_SECONDS:

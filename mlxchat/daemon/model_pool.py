@@ -3,7 +3,7 @@
 import math
 import time
 from concurrent.futures import Future
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
@@ -14,6 +14,9 @@ from mlxchat.daemon.loaded_model import LoadedModel
 from mlxchat.daemon.memory_budget import compute_cache_budgets, select_evictions
 from mlxchat.models import hardware
 from mlxchat.protocol import rpc
+
+if TYPE_CHECKING:
+    from mlxchat.engine.memory import WiredMemory
 
 LOAD_PROTECTION_SECONDS = 1.0  # for the request that follows a load to arrive
 
@@ -34,7 +37,8 @@ class ModelPool:
         # The resident size may omit GPU buffers, and the models' sizes omit the libraries.
         model_bytes = sum(status.memory_bytes for status in self.statuses)
         own_bytes = max(model_bytes, psutil.Process().memory_info().rss)
-        return hardware.detect_machine(self.device_info.result(), own_bytes)
+        wired_bytes = _get_wired_memory().nbytes if self.statuses else 0
+        return hardware.detect_machine(self.device_info.result(), own_bytes, wired_bytes)
 
     def deselect_model(self, client: ClientState, keep_alive_seconds: float) -> None:
         for model in self.models:
@@ -44,8 +48,7 @@ class ModelPool:
         self._clients.discard(client)
 
     def _get_clients(self, model: LoadedModel) -> list[ClientState]:
-        spec = model.options.spec
-        return [c for c in self._clients if c.options and c.options.spec.accepts(spec)]
+        return [c for c in self._clients if c.options and model.serves(c.options.spec)]
 
     def release_cache(self, cache_key: str | None) -> None:
         for model in self.models:
@@ -53,7 +56,7 @@ class ModelPool:
 
     def find_model(self, options: rpc.ModelOptions) -> LoadedModel | None:
         """The model with the files now on disk. An idle copy of older files is unloaded."""
-        for model in [m for m in self.models if options.spec.accepts(m.options.spec)]:
+        for model in [m for m in self.models if m.serves(options.spec)]:
             if not model.is_stale():
                 return model
             if not model.reservations:
@@ -63,16 +66,25 @@ class ModelPool:
     def unload_model(self, model: LoadedModel) -> None:
         self.models.remove(model)
         model.close()
+        _get_wired_memory().unwire()
         self.publish_statuses()
 
-    def assign_cache_budgets(self, target: LoadedModel, added_bytes: int) -> None:
+    def assign_budgets(self, target: LoadedModel, added_bytes: int) -> None:
         usages = [
             model.get_memory_usage(added_bytes) if model is target else model.get_memory_usage()
             for model in self.models
         ]
-        budgets = compute_cache_budgets(usages, self.detect_machine().spare_memory)
+        spare_bytes = self.detect_machine().spare_memory
+        budgets = compute_cache_budgets(usages, spare_bytes)
         for model, budget in zip(self.models, budgets, strict=True):
             model.engine.cache_budget_bytes = budget
+        # The limit belongs to the process, so one client's setting turns wiring off for all.
+        is_wired = all(client.options.wire_memory for client in self._clients if client.options)
+        _get_wired_memory().max_bytes = spare_bytes * (is_wired and hardware.supports_wiring())
+
+    def unwire_if_idle(self) -> None:
+        if self.models:
+            _get_wired_memory().unwire_if_idle()
 
     def unload_expired_models(self) -> None:
         for model in list(self.models):
@@ -115,3 +127,9 @@ class ModelPool:
         usages = [other.get_memory_usage() for other in self.models if other is not model]
         required_bytes = model.base_bytes + cache_bytes
         return select_evictions(required_bytes, usages, self.detect_machine().spare_memory) == []
+
+
+def _get_wired_memory() -> "WiredMemory":
+    from mlxchat.engine.memory import wired_memory  # imports MLX
+
+    return wired_memory

@@ -33,7 +33,7 @@ class DaemonServer:
         self._home_directory, self._has_seen_home = home_directory, False
         self._socket_path = Path(listener.getsockname())
         self._socket_inode = _get_inode(self._socket_path)
-        self._greeting = rpc.Greeting(rpc.PROTOCOL_VERSION, build_id, os.getpid())
+        self._greeting = rpc.Greeting(build_id, os.getpid())
         self._stderr_descriptor = stderr_descriptor
         self._connections: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
         self._last_writer: asyncio.StreamWriter | None = None

@@ -12,6 +12,7 @@ from mlxchat.core.errors import UserError
 
 GIB = 2**30
 _MIN_DARWIN_VERSION = 23  # macOS 14
+_MIN_WIRING_DARWIN_VERSION = 24  # macOS 15, which has residency sets
 _SERVER_HINT = "use a model on another machine with --server URL"
 
 
@@ -47,16 +48,20 @@ def simulate_idle_mac(gigabytes: float) -> Machine:
     return Machine(total_bytes, total_bytes, working_set_bytes, is_simulated=True)
 
 
-def detect_machine(device_info: dict[str, Any] | None = None, engine_bytes: int = 0) -> Machine:
+def detect_machine(
+    device_info: dict[str, Any] | None = None, engine_bytes: int = 0, wired_engine_bytes: int = 0
+) -> Machine:
     """Describe this machine, or raise UserError if it cannot run MLX.
 
     Without `device_info`, the first call blocks on a subprocess that imports MLX.
     `engine_bytes` is the engine's share of the memory in use, which counts as available.
+    On macOS only `wired_engine_bytes` is added, since the rest is counted as available already.
     """
     if platform_error := get_platform_error():
         raise UserError(platform_error)
     total_bytes, available_bytes = get_memory_usage()
-    available_bytes = min(total_bytes, available_bytes + engine_bytes)
+    own_bytes = wired_engine_bytes if platform.system() == "Darwin" else engine_bytes
+    available_bytes = min(total_bytes, available_bytes + own_bytes)
     return Machine(total_bytes, available_bytes, **(device_info or _probe_device()))
 
 
@@ -83,12 +88,20 @@ def get_platform_error() -> str | None:
                 f"Install mlxchat again with an arm64 Python, or {_SERVER_HINT}."
             )
         return f"MLX needs Apple silicon, and this Mac has an Intel chip. You can {_SERVER_HINT}."
-    if int(platform.release().partition(".")[0]) < _MIN_DARWIN_VERSION:
+    if _get_kernel_version() < _MIN_DARWIN_VERSION:
         return (
             f"MLX needs macOS 14 or later, and this is {platform.mac_ver()[0]}. "
             f"Update macOS and install mlxchat again, or {_SERVER_HINT}."
         )
     return None
+
+
+def supports_wiring() -> bool:
+    return platform.system() != "Darwin" or _get_kernel_version() >= _MIN_WIRING_DARWIN_VERSION
+
+
+def _get_kernel_version() -> int:
+    return int(platform.release().partition(".")[0])
 
 
 def is_under_rosetta() -> bool:

@@ -12,7 +12,11 @@ from mlxchat.utils.formatting import format_bytes
 
 MIN_CONTEXT = 8192  # below this, a lower tier is preferred to a shorter context
 MIN_USABLE_CONTEXT = 1024  # the shortest --context that an error message suggests
+# A running reply needs one near the end of its prompt, and a rollback point. The engine keeps
+# further checkpoints only while its budget has room.
+RESERVED_CHECKPOINTS = 2
 _CONTEXT_STEP = 256
+NGRAM_INDEX_BYTES_PER_TOKEN = 1300  # of text in which no n-gram repeats
 _RUNTIME_OVERHEAD_BYTES = 500_000_000
 _CONTEXT_LENGTH_KEYS = (
     *("max_position_embeddings", "n_positions", "max_seq_len"),
@@ -34,9 +38,16 @@ class MemoryFootprint:
         return self.weight_bytes * (2 if is_upcast else 1)
 
     def estimate_cache_bytes(self, token_count: int, machine: Machine) -> int:
+        """All that one chat holds: its KV cache, checkpoints and proposers' state."""
         float_bits = 32 if machine.backend == "CPU" or self.bits == 32 else 16
         draft_bytes = token_count * self.draft_bytes_per_token * float_bits // 16
-        return self.cache_layout.estimate_bytes(token_count, float_bits, self.kv_bits) + draft_bytes
+        layout = self.cache_layout
+        return (
+            layout.estimate_bytes(token_count, float_bits, self.kv_bits)
+            + RESERVED_CHECKPOINTS * layout.estimate_checkpoint_bytes(token_count, float_bits)
+            + token_count * NGRAM_INDEX_BYTES_PER_TOKEN
+            + draft_bytes
+        )
 
     def estimate_total_bytes(self, token_count: int, machine: Machine) -> int:
         """Sum the weights, the cache, and an overhead for libraries and activations."""

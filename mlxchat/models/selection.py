@@ -1,12 +1,13 @@
 """Selects a model, its tier, its context length and its draft model, without network access."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mlxchat.core.errors import UserError
 from mlxchat.core.remedy import Remedy
 from mlxchat.models import draft_models
+from mlxchat.models.cache_layout import CacheLayout
 from mlxchat.models.candidates import Candidate, CandidateFinder
 from mlxchat.models.catalog import (
     DEFAULT_SIZE,
@@ -59,12 +60,15 @@ def select_model(
     loaded_directories: Collection[Path] = (),
     kv_bits: int | None = None,
     draft_model: str = draft_models.OFF,
+    measured_layouts: Mapping[Path, CacheLayout] | None = None,
 ) -> ModelSelection:
     """Raise UserError for a model that is unknown, damaged or too large.
 
     A tier in `loaded_directories` is preferred. `draft_model` is a name, "auto" or "off".
     """
-    finder = CandidateFinder(machine, bits, context, kv_bits, loaded_directories)
+    finder = CandidateFinder(
+        machine, bits, context, kv_bits, loaded_directories, measured_layouts or {}
+    )
     name = resolve_model_name(model) if model else finder.find_downloaded_size() or DEFAULT_SIZE
     if name in SIZES:
         candidate, tier_reason = _select_tier(str(name), finder)

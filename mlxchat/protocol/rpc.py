@@ -20,9 +20,8 @@ import msgspec
 from mlxchat.core.errors import ErrorCode, UserError
 from mlxchat.core.events import Event
 from mlxchat.core.remedy import Remedy
-from mlxchat.core.request import GenerationRequest
+from mlxchat.core.request import GenerationRequest, SamplingParams
 
-PROTOCOL_VERSION = 1
 MAX_FRAME_BYTES = 256 * 2**20
 BROADCAST_ID = 0  # a `Failure` with this id ends every request of the connection
 
@@ -57,6 +56,14 @@ class ModelOptions(msgspec.Struct, frozen=True):
     context_length: int
     base_bytes: int  # estimated memory without any KV cache
     idle_seconds: float = 0  # 0 never unloads
+    wire_memory: bool = True
+
+
+class ModelProperties(msgspec.Struct, frozen=True):
+    """What is known of a model only once it is loaded."""
+
+    sampling_defaults: SamplingParams
+    cache_layout: dict[str, Any]  # a `CacheLayout`
 
 
 class DiskCacheOptions(msgspec.Struct, frozen=True):
@@ -108,7 +115,7 @@ class Shutdown(RpcMessage):
 class LoadModel(RpcMessage):
     """Select the model of this connection's later commands, and load it.
 
-    The result is the model's default `SamplingParams`.
+    The result is its `ModelProperties`.
     """
 
     options: ModelOptions
@@ -161,9 +168,9 @@ class EndReasoning(RpcMessage):
 
 
 class Greeting(RpcMessage):
-    version: int
     build_id: str
     pid: int
+    version: int = 1  # never read, but a window of 0.2.0 needs it to report the upgrade
 
 
 class EventResponse(RpcMessage):

@@ -11,7 +11,8 @@ from mlxchat.backends.local import LocalBackend
 from mlxchat.core.config import Settings
 from mlxchat.core.events import AnswerDelta, Progress, Stage
 from mlxchat.daemon.memory_budget import MemoryUsage, compute_cache_budgets, select_evictions
-from mlxchat.models import hardware
+from mlxchat.models import hardware, memory_estimate
+from mlxchat.models.cache_layout import CacheLayout
 from mlxchat.models.memory_estimate import MemoryFootprint
 from tests.support.architectures import create_hybrid_model
 from tests.support.local_backend import (
@@ -114,6 +115,25 @@ async def test_kv_bits_is_ignored_if_the_cache_cannot_be_quantized(tmp_path, dae
     model = create_hybrid_model(tmp_path / "model", architecture)
     async with open_backend(model, kv_bits=8), open_backend(model):
         assert [status.clients for status in daemon.models] == [2]
+
+
+async def test_context_fits_the_measured_cache(short_reply_model, monkeypatch):
+    """The estimate from config.json is wrong for an architecture that it does not know."""
+    machine = hardware.Machine(8 * 2**30, 2**30 + 560 * 10**6, backend="CPU")
+    monkeypatch.setattr(hardware, "detect_machine", lambda *_: machine)
+
+    async def get_context():
+        async with open_backend(short_reply_model) as backend:
+            return (await backend.load(lambda progress: None)).context
+
+    expected_context = await get_context()
+    monkeypatch.setattr(memory_estimate, "derive_cache_layout", lambda _: CacheLayout(1))
+    assert await get_context() == expected_context < 131_072
+
+
+def test_small_request_leaves_room_for_the_largest_idle_cache():
+    usage = MemoryUsage(50, cache_bytes=40, reservations=[1], largest_retained_bytes=40)
+    assert compute_cache_budgets([usage], 100) == [41]
 
 
 @given(st.integers(1, 80), st.lists(usages, max_size=5), st.integers(0, 200))

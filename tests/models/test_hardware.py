@@ -66,9 +66,19 @@ def test_mlx_import_error_is_reported(tmp_path, monkeypatch):
         detect_machine()
 
 
-def test_engine_memory_counts_as_available_and_needs_no_probe(simulate_mac, monkeypatch):
+def test_engine_memory_counts_as_available_once_and_needs_no_probe(simulate_mac, monkeypatch):
     simulate_mac()
     monkeypatch.delattr(hardware, "_probe_device")
-    device_info = {"working_set_bytes": 11 * GIB}
-    assert detect_machine(device_info, engine_bytes=2 * GIB).available_bytes == 15 * GIB
-    assert detect_machine(device_info, engine_bytes=9 * GIB).available_bytes == 16 * GIB
+
+    def get_available_bytes(wired_bytes):
+        return detect_machine({"working_set_bytes": 11 * GIB}, 9 * GIB, wired_bytes).available_bytes
+
+    assert get_available_bytes(wired_bytes=0) == 13 * GIB  # all 3 GiB are another program's
+    assert get_available_bytes(wired_bytes=2 * GIB) == 15 * GIB
+    assert get_available_bytes(wired_bytes=9 * GIB) == 16 * GIB
+
+
+@pytest.mark.parametrize(("darwin", "expected"), [("23.6.0", False), ("24.0.0", True)])
+def test_wiring_needs_macos_15(simulate_mac, darwin, expected):
+    simulate_mac(darwin=darwin)
+    assert hardware.supports_wiring() == expected

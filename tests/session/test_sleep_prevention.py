@@ -4,9 +4,12 @@ import os
 import psutil
 import pytest
 
+from mlxchat.core.events import AnswerDelta
 from mlxchat.models.download import download_model
 from mlxchat.session.manager import SessionManager
+from tests.support.fixtures import endless_reply_model  # noqa: F401
 from tests.support.hub import MockHub
+from tests.support.local_backend import create_endless_request, open_backend, read_until
 from tests.support.processes import wait_until
 from tests.support.server import Reply
 
@@ -41,6 +44,22 @@ async def test_reply_prevents_sleep_until_it_ends(server, wait_for_caffeinate):
         pass
     assert not psutil.pid_exists(pid)
     await manager.close()
+
+
+async def test_served_replies_prevent_sleep_until_the_last_ends(
+    endless_reply_model,  # noqa: F811
+    wait_for_caffeinate,
+):
+    """`mlxchat serve` uses the backend without a session."""
+    async with open_backend(endless_reply_model) as backend:
+        first, second = (backend.generate(create_endless_request()) for _ in range(2))
+        await read_until(first, AnswerDelta)
+        pid = await wait_for_caffeinate()
+        await read_until(second, AnswerDelta)
+        await first.aclose()
+        assert await wait_for_caffeinate() == pid
+        await second.aclose()
+        assert not psutil.pid_exists(pid)
 
 
 async def test_download_prevents_sleep_until_it_ends(
