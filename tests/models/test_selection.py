@@ -41,7 +41,7 @@ def test_default_tier_depends_on_total_memory(memory_gb, size, bits):
 
 def test_context_shrinks_before_the_tier_drops():
     selection = select_model("8b", None, None, create_mac(16))
-    assert (selection.bits, selection.context, selection.is_context_capped) == (8, 15360, False)
+    assert (selection.bits, selection.context, selection.is_context_capped) == (8, 15104, False)
     assert "to fit in memory" in selection.reason
     assert "up to 14B" in selection.reason
     assert "8-bit would not fit" in select_model("14b", None, None, create_mac(16)).reason
@@ -186,6 +186,12 @@ def test_repo_names_ignore_case_and_keep_their_tier():
     assert select_model("1.5b", 16, None, create_mac(16)).directory == original
 
 
+@pytest.mark.parametrize(("size", "expected_bits"), [("1.5b", 16), ("7b", 8), ("14b", 4)])
+def test_default_tier_on_the_cpu_is_the_fastest_that_fits(size, expected_bits):
+    machine = replace(create_mac(16), backend="CPU", working_set_bytes=None)
+    assert select_model(size, None, None, machine).bits == expected_bits
+
+
 def test_cpu_estimate_counts_unquantized_weights_as_float32(tmp_path):
     cpu = Machine(16 * GIB, 16 * GIB, backend="CPU")
     for bits in (8, 32):
@@ -195,7 +201,7 @@ def test_cpu_estimate_counts_unquantized_weights_as_float32(tmp_path):
             ).bits
             == bits
         )
-    with pytest.raises(UserError, match=r"needs 19\.4 GB"):
+    with pytest.raises(UserError, match=r"needs 19\.5 GB"):
         select_model(str(create_fake_model(tmp_path / "m", 8e9)), None, None, cpu)
 
 
