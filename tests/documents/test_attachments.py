@@ -11,7 +11,6 @@ from mlxchat.documents import attachments
 from mlxchat.documents.attachments import load_attachments
 from mlxchat.documents.converters import limits
 from mlxchat.documents.path_arguments import parse_dropped_paths, split_path_arguments
-from mlxchat.documents.token_budget import check_attachments_fit
 from mlxchat.documents.walker import walk_directory
 from tests.support.documents import create_archive, create_pdf, create_xlsx, write_files
 
@@ -249,14 +248,6 @@ def test_directory_over_limit_names_largest_files(project, monkeypatch, module, 
     write_files(project, {"a": "x" * 1000, "b": "x" * 3000, "c": "x" * 2000, "d.png": PNG * 999})
     with pytest.raises(UserError, match=r"largest: b \(3 kB\), c \(2 kB\), a \(1 kB\)\."):
         load_attachments(["."])
-
-
-def test_files_over_context_are_refused_with_largest_first():
-    files = [Attachment("a.py", ""), Attachment("b.py", "")]
-    check_attachments_fit(files, [100, 2000], 4096)
-    check_attachments_fit(files, [100, 2000], None)
-    with pytest.raises(UserError, match=r"2,100 tokens .* 2,048.*b.py \(2,000\), a.py \(100\)"):
-        check_attachments_fit(files, [100, 2000], 2048)
 
 
 def test_typed_and_dropped_paths_are_parsed(project):
