@@ -8,11 +8,15 @@ import threading
 from typing import IO, Any
 
 from textual import constants, events
+from textual.drivers import linux_driver
 from textual.drivers.linux_driver import LinuxDriver
 from textual.message import Message
 
+from mlxchat.tui.paste_parser import PasteParser
+
 # Textual requests every key as an escape sequence, which breaks Chinese input methods.
 constants.DISABLE_KITTY_KEY = True  # type: ignore[misc]
+linux_driver.XTermParser = PasteParser  # type: ignore[attr-defined, misc]
 _REPORT_AMBIGUOUS_KEYS = "\x1b[>1u"  # sufficient to distinguish Shift+Enter from Enter
 _KEY_BATCH_SECONDS = 0.005
 

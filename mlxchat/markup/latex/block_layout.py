@@ -1,6 +1,7 @@
 """Rectangular blocks of text, and the operations that combine them."""
 
 import re
+from functools import lru_cache
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ MAX_WIDTH = 300
 # Each marker occupies one cell when displayed. The parser rejects control characters in its input.
 BOX_OPEN, BOX_CLOSE = "\x02", "\x03"
 FIXED_SPACE = "\x05"  # a space that is never stripped or collapsed
-_MARKERS_TO_SPACES = str.maketrans(dict.fromkeys(BOX_OPEN + BOX_CLOSE + FIXED_SPACE, " "))
 _BOX_MARKER = re.compile(f"[{BOX_OPEN}{BOX_CLOSE}]")
 
 # The top, middle, bottom and extension glyphs.
@@ -56,8 +56,9 @@ class Block(NamedTuple):
         return "\n" in self.text
 
 
+@lru_cache(4096)  # each level of a nested formula measures the lines of the levels inside it
 def measure_width(line: str) -> int:
-    return cell_len(line.translate(_MARKERS_TO_SPACES))
+    return cell_len(line.replace(BOX_OPEN, " ").replace(BOX_CLOSE, " ").replace(FIXED_SPACE, " "))
 
 
 def _check_width(widths: list[int]) -> None:

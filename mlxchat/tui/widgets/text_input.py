@@ -76,9 +76,10 @@ class TextInput(FoldingTextArea):
         event.prevent_default()
         key = event.key
         max_gap = MAX_PASTE_GAP_SECONDS if self._is_multiline_paste else BURST_INTERVAL_SECONDS
-        is_text = event.is_printable or key in _TEXT_BY_KEY
         gap = event.time - self._last_key_time
         key_count = len(event.character or " ")  # the driver joins the keys of a burst
+        has_several_lines = key_count > 1 and "\n" in (event.character or "")
+        is_text = event.is_printable or key in _TEXT_BY_KEY or key_count > 1
         is_burst = is_text and (gap < max_gap or key_count > 1)
         is_crlf = is_burst and (self._last_key, key) == ("enter", "ctrl+j")
         self._last_key, self._last_key_time = key, event.time
@@ -88,7 +89,7 @@ class TextInput(FoldingTextArea):
         is_same_line = continues_burst and key != "enter"
         self._burst_length = self._burst_length + key_count if is_same_line else 0
         self._is_multiline_paste = is_burst and (
-            self._is_multiline_paste or self._has_pending_enter
+            self._is_multiline_paste or self._has_pending_enter or has_several_lines
         )
         if self._is_multiline_paste or self._burst_length > MIN_BUFFERED_BURST_LENGTH:
             text = "" if is_crlf else _TEXT_BY_KEY.get(key, event.character or "")

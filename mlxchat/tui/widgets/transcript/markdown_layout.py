@@ -42,6 +42,8 @@ class _Margin(NamedTuple):
 
 
 class MarkdownRowBuilder(RowBuilder):
+    line_cost = 400
+
     def __init__(self, width: int, full_width: int = 0) -> None:
         """If `width` is too narrow for code, `full_width` applies from the first code block."""
         super().__init__(BlockParser(), width)
@@ -52,7 +54,17 @@ class MarkdownRowBuilder(RowBuilder):
         self._is_code_outdented = False
         self._table: TableLayout | None = None
         self._table_start = 0
+        self._is_table_stale = False  # its columns have changed since its rows were rendered
         self._references: Mapping[str, str] = {}
+
+    @property
+    def has_open_table(self) -> bool:
+        return self._table is not None
+
+    def flush_rows(self) -> None:
+        if self._table and self._is_table_stale:
+            self._is_table_stale = False
+            self._replace_rows(self._table_start, self._table.render_all_rows())
 
     def create_second_pass(self) -> Self | None:
         if not self._references:
@@ -102,6 +114,7 @@ class MarkdownRowBuilder(RowBuilder):
             case events.TableRow(cells):
                 self._add_table_row(cells)
             case events.TableEnd():
+                self.flush_rows()
                 self._table, self._pending_gap = None, BLANK_ROW
 
     def _add_inline_text(self, event: events.InlineText) -> None:
@@ -189,7 +202,6 @@ class MarkdownRowBuilder(RowBuilder):
         )
         previous_geometry = self._table.geometry
         self._table = self._table.append_row(cells, is_provisional=self._is_streaming)
-        if self._table.geometry == previous_geometry:
+        self._is_table_stale |= self._table.geometry != previous_geometry
+        if not self._is_table_stale:
             self.rows += self._table.render_last_row()
-        else:
-            self._replace_rows(self._table_start, self._table.render_all_rows())

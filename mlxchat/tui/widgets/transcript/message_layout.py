@@ -2,12 +2,12 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
-from functools import partial
 from itertools import accumulate, groupby
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from mlxchat.core.chat import Message, Notice, Part, Reasoning, Text, ToolCall, ToolResult
 from mlxchat.tui.widgets.transcript import annotations
+from mlxchat.tui.widgets.transcript.deferred_layout import BuilderSpec, DeferredLayout
 from mlxchat.tui.widgets.transcript.folding import (
     COLLAPSE_ROW,
     FoldedText,
@@ -29,9 +29,6 @@ from mlxchat.tui.widgets.transcript.wrapping import (
     wrap_spans,
 )
 
-if TYPE_CHECKING:
-    from mlxchat.tui.widgets.transcript.text_layout import IncrementalLayout
-
 LEFT_MARGIN, RIGHT_MARGIN = 2, 1
 _MIN_CONTENT_WIDTH = 4
 _ESTIMATED_CHARACTERS_PER_LINE = 60
@@ -49,6 +46,7 @@ class LayoutContext(NamedTuple):
     viewport_height: int
     pane_height: int  # available to an expanded reasoning pane
     highlight: Highlight | None
+    on_ready: Callable[[], None] | None = None  # see `DeferredLayout.update_text`
 
 
 class MessageLayout:
@@ -73,6 +71,15 @@ class MessageLayout:
         self._current_match: tuple[SectionLayout, int] | None = None
         self._cache: dict[tuple[object, ...], tuple[Part, Any]] = {}
         self._previous_cache = self._cache
+
+    @property
+    def has_pending_rows(self) -> bool:
+        """Whether a thread lays out one of its parts."""
+        layouts = (
+            value.layout if isinstance(value, ReasoningPane) else value
+            for _, value in self._cache.values()
+        )
+        return any(isinstance(layout, DeferredLayout) and layout.is_pending for layout in layouts)
 
     def update_layout(self, context: LayoutContext) -> None:
         self._context, self.is_stale, self._current_match = context, False, None
@@ -150,8 +157,11 @@ class MessageLayout:
         if folded and not self.is_text_expanded:
             rows = _create_folded_rows(folded, section.text_width)
         else:
-            layout = self._get_cached(_create_user_layout, part, section.text_width)
-            rows = layout.update_text(part.text)
+            layout, spec = (
+                self._get_cached(_create_layout, part),
+                _get_user_spec(section.text_width),
+            )
+            rows = layout.update_text(spec, part.text, False, self._context.on_ready)
         rows, match_index = self._highlight_rows(part, rows)
         top = section.add_rows(rows, has_gap=False)
         if match_index is not None:
@@ -193,10 +203,9 @@ class MessageLayout:
         pane = self._get_cached(ReasoningPane, reasoning)
         pane.is_streaming = is_streaming
         pane.is_token_count_estimated = bool(self.message.usage and self.message.usage.is_estimated)
-        available_height = self._context.pane_height - reserved_height
-        section.add_pane(
-            pane, self.is_reasoning_expanded, available_height, self._context.viewport_height
-        )
+        context = self._context
+        heights = context.pane_height - reserved_height, context.viewport_height
+        section.add_pane(pane, self.is_reasoning_expanded, *heights, context.on_ready)
         pane.rows, match_index = self._highlight_rows(reasoning, pane.rows)
         if match_index is not None:
             self._current_match = section, match_index
@@ -223,9 +232,12 @@ class MessageLayout:
 
     def _add_answer(self, section: SectionLayout, part: Text, is_streaming: bool) -> None:
         full_width = section.full_width if section.is_beside_collapsed_pane else 0
-        layout = self._get_cached(_create_answer_layout, part, section.text_width, full_width)
-        rows, match_index = self._highlight_rows(part, layout.update_text(part.text, is_streaming))
-        split_index = layout.full_width_start
+        layout = self._get_cached(_create_layout, part)
+        spec = _get_answer_spec(section.text_width, full_width)
+        rows = layout.update_text(spec, part.text, is_streaming, self._context.on_ready)
+        rows, match_index = self._highlight_rows(part, rows)
+        # Rows of the previous width may have been beside the pane.
+        split_index = layout.full_width_start if full_width else None
         if split_index is None:
             top = section.add_rows(rows)
         else:
@@ -260,28 +272,32 @@ class MessageLayout:
         return value
 
 
+def _create_layout(_: Text) -> DeferredLayout:
+    return DeferredLayout()
+
+
 # The parsers are imported on first use, since an empty window does not need them.
-def _create_user_layout(_: Text | None, width: int) -> "IncrementalLayout":
+def _get_user_spec(width: int) -> BuilderSpec:
     from mlxchat.tui.widgets.transcript.plain_layout import PlainRowBuilder
-    from mlxchat.tui.widgets.transcript.text_layout import IncrementalLayout
 
-    return IncrementalLayout(partial(PlainRowBuilder, width, keep_blank_lines=True))
+    return BuilderSpec(PlainRowBuilder, (width, "", True))
 
 
-def _create_answer_layout(_: Text, width: int, full_width: int) -> "IncrementalLayout":
+def _get_answer_spec(width: int, full_width: int) -> BuilderSpec:
     from mlxchat.tui.widgets.transcript.markdown_layout import MarkdownRowBuilder
-    from mlxchat.tui.widgets.transcript.text_layout import IncrementalLayout
 
-    return IncrementalLayout(partial(MarkdownRowBuilder, width, full_width))
+    return BuilderSpec(MarkdownRowBuilder, (width, full_width))
 
 
 def _create_folded_rows(folded: FoldedText, width: int) -> list[Row]:
-    head_rows = _create_user_layout(None, width).update_text(folded.head)
+    def lay_out_text(text: str) -> list[Row]:
+        return DeferredLayout().update_text(_get_user_spec(width), text, False, None)
+
     if "```" in folded.tail or (folded.head + folded.hidden).count("```") % 2:
         tail_rows = wrap_spans([Span(folded.tail)], width)  # it may begin inside a code block
     else:
-        tail_rows = _create_user_layout(None, width).update_text(folded.tail)
-    return [*head_rows, create_hidden_text_row(folded), *tail_rows]
+        tail_rows = lay_out_text(folded.tail)
+    return [*lay_out_text(folded.head), create_hidden_text_row(folded), *tail_rows]
 
 
 def _pair_tool_results(parts: list[Part]) -> dict[int, ToolResult]:

@@ -1,13 +1,13 @@
 """The reasoning pane: a heading with statistics and, when expanded, a scrollable viewport."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from mlxchat.core.chat import Reasoning
+from mlxchat.tui.widgets.transcript.deferred_layout import BuilderSpec, DeferredLayout
 from mlxchat.tui.widgets.transcript.wrapping import Row, create_decoration_span
 
 if TYPE_CHECKING:
-    from mlxchat.tui.widgets.transcript.text_layout import IncrementalLayout
     from mlxchat.tui.widgets.transcript.ticker import Ticker
 
 
@@ -21,8 +21,7 @@ class ReasoningPane:
         self.rows: list[Row] = []
         self.ticker: Ticker | None = None
         self._is_following = False
-        self._layout: IncrementalLayout | None = None
-        self._width = 0
+        self.layout: DeferredLayout | None = None  # while it is expanded
 
     @property
     def _max_scroll_offset(self) -> int:
@@ -57,26 +56,23 @@ class ReasoningPane:
         self.ticker = self.ticker or Ticker()
         return self.ticker.get_rows(self.reasoning.text, width)
 
-    def expand(self, width: int, max_height: int) -> None:
+    def expand(self, width: int, max_height: int, on_ready: Callable[[], None] | None) -> None:
         from mlxchat.tui.widgets.transcript.plain_layout import PlainRowBuilder
-        from mlxchat.tui.widgets.transcript.text_layout import IncrementalLayout
 
-        if self._layout is None:
+        if self.layout is None:
             self.scroll_offset, self._is_following, self.ticker = 0, self.is_streaming, None
+            self.layout = DeferredLayout()
         scroll_fraction = self.scroll_offset / max(1, len(self.rows))
-        is_resized = width != self._width
-        if self._layout is None or is_resized:
-            self._layout = IncrementalLayout(partial(PlainRowBuilder, width, "muted"))
-            self._width = width
-        self.rows = self._layout.update_text(self.reasoning.text, self.is_streaming)
+        spec, previous_spec = BuilderSpec(PlainRowBuilder, (width, "muted")), self.layout.rows_spec
+        self.rows = self.layout.update_text(spec, self.reasoning.text, self.is_streaming, on_ready)
         self.height = min(len(self.rows), max_height)
-        if is_resized:
+        if self.layout.rows_spec != previous_spec:
             self.scroll_offset = round(scroll_fraction * len(self.rows))
         if self._is_following or self.scroll_offset > self._max_scroll_offset:
             self.scroll_offset = self._max_scroll_offset
 
     def collapse(self) -> None:
-        self.rows, self.height, self._layout = [], 0, None
+        self.rows, self.height, self.layout = [], 0, None
         if not self.is_streaming:
             self.ticker = None
 

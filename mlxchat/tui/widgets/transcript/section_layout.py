@@ -1,7 +1,7 @@
 """A reasoning pane and the text that follows it, side by side or one above the other."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mlxchat.tui.widgets.transcript.reasoning_pane import ReasoningPane
 from mlxchat.tui.widgets.transcript.screen_line import Cell, ScreenLine
@@ -16,7 +16,7 @@ from mlxchat.tui.widgets.transcript.wrapping import (
 COLLAPSED_PANE_WIDTH = 14
 # The minimum content widths at which the pane is beside the text and not above it.
 MIN_EXPANDED_SIDE_BY_SIDE_WIDTH = 86
-MIN_COLLAPSED_SIDE_BY_SIDE_WIDTH = 46
+MIN_COLLAPSED_SIDE_BY_SIDE_WIDTH = 72
 _MIN_PANE_HEIGHT = 3
 _BAR = Cell(Row((create_decoration_span("│", "faint"),)), 2)
 _SCROLLBAR_THUMB = Cell(Row((create_decoration_span("┃", "accent"),)), 2)
@@ -36,21 +36,28 @@ class SectionLayout:
         self._text_height = 0
 
     def add_pane(
-        self, pane: ReasoningPane, is_expanded: bool, available_height: int, viewport_height: int
+        self,
+        pane: ReasoningPane,
+        is_expanded: bool,
+        available_height: int,
+        viewport_height: int,
+        on_ready: Callable[[], None] | None,
     ) -> None:
         """Call this before adding rows. `available_height` includes the heading."""
         self.pane, width = pane, self.full_width
+        height = max(_MIN_PANE_HEIGHT, available_height - 1)
         if not is_expanded:
             pane.collapse()
             if width >= MIN_COLLAPSED_SIDE_BY_SIDE_WIDTH:
                 self._pane_width = COLLAPSED_PANE_WIDTH
         elif pane.is_streaming:  # there is no answer yet, so the reasoning takes its space
-            pane.expand(width - _BAR.width, max(_MIN_PANE_HEIGHT, available_height - 1))
+            pane.expand(width - _BAR.width, height, on_ready)
         elif width >= MIN_EXPANDED_SIDE_BY_SIDE_WIDTH:
             self._pane_width = width * 2 // 5
-            pane.expand(self._pane_width - 1, max(_MIN_PANE_HEIGHT, available_height - 1))
+            pane.expand(self._pane_width - 1, height, on_ready)
         else:  # the start of the answer stays visible below
-            pane.expand(width - _BAR.width, max(_MIN_PANE_HEIGHT, viewport_height * 3 // 5))
+            height = max(_MIN_PANE_HEIGHT, viewport_height * 3 // 5)
+            pane.expand(width - _BAR.width, height, on_ready)
         if self._pane_width:
             self.text_width = width - self._pane_width - _BAR.width
         self._heading_rows = pane.create_heading_rows(is_expanded)

@@ -70,7 +70,7 @@ class SelectionRange:
             yield from (((0, y), row) for y, row in enumerate(self._pane.rows))
             return
         for index in range(self._start[0], min(self._end[0] + 1, len(self._messages.layouts))):
-            layout = self._messages.ensure_layout(index)
+            layout = self._messages.ensure_layout(index, is_blocking=True)
             for y in range(layout.height):
                 section, top = layout.find_section(y)
                 if y < top or y - top in section.text_lines:

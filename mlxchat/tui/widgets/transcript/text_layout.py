@@ -1,6 +1,7 @@
 """Incremental layout: the cost of an update depends on the appended text, not on the total."""
 
 import copy
+import re
 from collections.abc import Callable
 from typing import Self
 
@@ -9,6 +10,11 @@ from mlxchat.markup.incremental_parser import IncrementalParser, find_chunk_end
 from mlxchat.tui.widgets.transcript.wrapping import BLANK_ROW, SPACER_ROW, Row, Span, wrap_spans
 from mlxchat.utils.sanitize import escape_control_characters
 
+# The approximate microseconds of layout for a character, and for a level of nested braces.
+_CHARACTER_COST, _NESTING_COST = 3, 30
+_MAX_SCANNED_LENGTH = 100_000
+_BRACE = re.compile(r"[{}]")
+
 
 class RowBuilder:
     """Appends the rows for a parser's events.
@@ -16,6 +22,8 @@ class RowBuilder:
     Every attribute except `rows` is rebound and never mutated, here and in subclasses. A shallow
     copy can therefore lay out the unfinished end of the text, and then be discarded.
     """
+
+    line_cost = 50  # approximate microseconds
 
     def __init__(self, parser: IncrementalParser, width: int) -> None:
         self.rows: list[Row] = []
@@ -31,6 +39,14 @@ class RowBuilder:
     def feed_chunk(self, chunk: str) -> None:
         for event in self._parser.feed_chunk(chunk):
             self._handle_event(event)
+
+    def flush_rows(self) -> None:
+        """Bring `rows` up to date after several chunks."""
+
+    @property
+    def has_open_table(self) -> bool:
+        """A later chunk may then change every row of that table."""
+        return False
 
     def finish_copy(self, remainder: str, is_streaming: bool) -> Self:
         """Lay out the unterminated `remainder` in a copy that shares `rows`."""
@@ -80,6 +96,7 @@ class IncrementalLayout:
 
     def __init__(self, create_builder: Callable[[], RowBuilder]) -> None:
         self._create_builder = create_builder
+        self.is_cancelled = False  # set by another thread; the rows are then incomplete
         self._reset(create_builder())
 
     def _reset(self, builder: RowBuilder) -> None:
@@ -93,6 +110,20 @@ class IncrementalLayout:
     @property
     def full_width_start(self) -> int | None:
         return self._finished_builder.full_width_start
+
+    def estimate_cost(self, text: str, is_streaming: bool) -> int:
+        """The approximate microseconds that `update_text` may take."""
+        if (text, is_streaming) == (self._text, self._is_streaming):
+            return 0
+        is_appended = is_streaming and text.startswith(self._text)
+        if is_appended and not self._builder.has_open_table:
+            text = text[len(self._text) :]
+        cost = len(text) * _CHARACTER_COST + text.count("\n") * self._builder.line_cost
+        depth = 0
+        for brace in _BRACE.findall(text, 0, _MAX_SCANNED_LENGTH):
+            depth = depth + 1 if brace == "{" else max(0, depth - 1)
+            cost += depth * _NESTING_COST
+        return cost
 
     def update_text(self, text: str, is_streaming: bool = False) -> list[Row]:
         if (text, is_streaming) == (self._text, self._is_streaming):
@@ -115,8 +146,11 @@ class IncrementalLayout:
             self.rows[overwritten[0] :] = overwritten[1]
         del self.rows[self._committed_row_count :]
         while end := find_chunk_end(text, self._committed_length):
+            if self.is_cancelled:
+                return
             self._builder.feed_chunk(escape_control_characters(text[self._committed_length : end]))
             self._committed_length = end
+        self._builder.flush_rows()
         self._committed_row_count = len(self.rows)
         remainder = escape_control_characters(text[self._committed_length :])
         self._finished_builder = self._builder.finish_copy(remainder, is_streaming)

@@ -63,10 +63,10 @@ class TranscriptView(ScrollView, can_focus=False):
         super().__init__(id=id)
         self.selected_message: Message | None = None
         self._chat: Chat | None = None
-        self._messages = VirtualMessageList()
+        self._messages = VirtualMessageList(self._show_ready_rows)
         self._streaming_layout: MessageLayout | None = None
         self._search: ChatSearch | None = None
-        self._is_reveal_pending = False  # until the view has a size
+        self._is_reveal_pending = False  # until the view has a size and the match has rows
         self._expand_new_panes = False
         self._is_following = True
         self._top = 0
@@ -215,15 +215,9 @@ class TranscriptView(ScrollView, can_focus=False):
         self.refresh()
 
     def on_resize(self) -> None:
-        index, offset = self._get_anchor(self._top)
         self._messages.resize_viewport(*self.scrollable_content_region.size)
-        if offset and not self._is_following:
-            fraction = offset / self._messages.layouts[index].height
-            offset = round(fraction * self._messages.ensure_layout(index).height)
         self._clear_text_selection()
-        self._draw_viewport(index, offset)
-        if self._is_reveal_pending:
-            self._show_highlight(self._messages.highlight)
+        self._redraw_reflowed_messages()
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
         self._pressed_pane = self._find_expanded_pane(event)
@@ -303,6 +297,23 @@ class TranscriptView(ScrollView, can_focus=False):
         if delay is not None:
             self._ticker_timer.start(delay)
 
+    def _show_ready_rows(self) -> None:
+        if self.is_running:
+            self._messages.invalidate_pending_layouts()
+            self._redraw_reflowed_messages()
+
+    def _redraw_reflowed_messages(self) -> None:
+        """The top line stays at the same fraction of its message, unless that is still growing."""
+        index, offset = self._get_anchor(self._top)
+        if offset and not self._is_following:
+            layout = self._messages.layouts[index]
+            if not (layout.is_streaming and layout.has_pending_rows):
+                fraction = offset / layout.height
+                offset = round(fraction * self._messages.ensure_layout(index).height)
+        self._draw_viewport(index, offset)
+        if self._is_reveal_pending:
+            self._show_highlight(self._messages.highlight)
+
     def _redraw_viewport(self) -> None:
         self._draw_viewport(*self._get_anchor(self._top))
 
@@ -352,6 +363,7 @@ class TranscriptView(ScrollView, can_focus=False):
         layout.is_reasoning_expanded |= isinstance(match.part, Reasoning)
         layout.is_text_expanded = layout.is_stale = True
         lines = messages.ensure_layout(index).reveal_current_match()
+        self._is_reveal_pending = layout.has_pending_rows
         offset, free_height = (
             self._top - messages.line_offsets[index],
             messages.viewport_height - len(lines),

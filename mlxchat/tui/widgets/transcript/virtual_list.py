@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from itertools import accumulate
 from pathlib import PurePosixPath
 
@@ -14,7 +15,9 @@ MAX_CACHED_LAYOUTS = 80  # more than fit on any screen
 
 
 class VirtualMessageList:
-    def __init__(self) -> None:
+    def __init__(self, on_rows_ready: Callable[[], None]) -> None:
+        """`on_rows_ready` is called when a thread has laid out a large message."""
+        self._on_rows_ready = on_rows_ready
         self.layouts: list[MessageLayout] = []
         self.line_offsets = [0]  # the first line of each message, then the total height
         self.viewport_width = self.viewport_height = 0
@@ -58,13 +61,19 @@ class VirtualMessageList:
         layouts = enumerate(self.layouts)
         return next((index for index, layout in layouts if layout.message is message), None)
 
-    def ensure_layout(self, index: int) -> MessageLayout:
+    def invalidate_pending_layouts(self) -> None:
+        for layout in self._cached_layouts:
+            layout.is_stale |= layout.has_pending_rows
+
+    def ensure_layout(self, index: int, is_blocking: bool = False) -> MessageLayout:
+        """Unless `is_blocking`, a large message keeps its previous rows for now."""
         layout = self.layouts[index]
-        if layout.is_stale:
+        if layout.is_stale or (is_blocking and layout.has_pending_rows):
+            on_ready = None if is_blocking else self._on_rows_ready
             pane_height = self._compute_pane_height(index) if layout.is_reasoning_expanded else 0
             layout.update_layout(
                 LayoutContext(
-                    self.viewport_width, self.viewport_height, pane_height, self.highlight
+                    self.viewport_width, self.viewport_height, pane_height, self.highlight, on_ready
                 )
             )
             if layout.height != self.line_offsets[index + 1] - self.line_offsets[index]:
