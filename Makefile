@@ -3,13 +3,17 @@ UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 SETUP := $(filter .tools/%,$(UV))
 RUN := $(UV) run --quiet
 
-.PHONY: run test lint bench screenshots smoke install-check
+.PHONY: run test test-model lint bench screenshots smoke install-check
 
 run: $(SETUP)
 	@$(UV) run mlxchat $(ARGS)
 
 test: $(SETUP)
 	$(RUN) pytest -q -n 3 --dist worksteal $(ARGS)
+
+# Downloads SmolLM3-3B. The tests' conftest.py would hide the model cache and the Hub.
+test-model: $(SETUP)
+	$(RUN) pytest -v --noconftest tests/model/test_smollm3.py $(ARGS)
 
 lint: $(SETUP)
 	$(RUN) ruff check .
