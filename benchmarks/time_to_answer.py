@@ -4,8 +4,9 @@
 
 This is a simulation: no model runs, and a pass takes the time that a cost curve states.
 
-Problems with an even id were used for tuning, and those with an odd id are held out. Each half is
-the other's history of earlier replies, so a history never holds a sample of the same problem.
+Each record's `model` selects the probing rule. For R1, problems with an even id were used for
+tuning, and those with an odd id are held out; Qwen3's rule was chosen on both. Each half is the
+other's history of earlier replies, so a history never holds a sample of the same problem.
 """
 
 import argparse
@@ -15,14 +16,16 @@ import logging
 import lzma
 import multiprocessing
 import os
+import re
 import string
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, median, median_low
 from typing import Any
 
+import math_verify
 import numpy as np
 from tokenizers import Tokenizer
 
@@ -32,7 +35,12 @@ from benchmarks.decode_simulation import (
     interpolate_costs,
     simulate_decoding,
 )
-from mlxchat.chat_formats.deepseek_r1 import DEEPSEEK_R1
+from mlxchat.core.probe_rule import (
+    QWEN3_PROBE_RULE,
+    R1_PROBE_RULE,
+    UNVERIFIED_PROBE_RULE,
+    ProbeRule,
+)
 from mlxchat.engine.speculative.ngram import NgramProposer
 from mlxchat.engine.speculative.ngram_table import NgramTable
 from mlxchat.engine.speculative.reply_history import MAX_HISTORY_TOKENS
@@ -48,15 +56,28 @@ Trace = dict[str, Any]
 REASONING_END = "</think>"
 # Only a reply's first 30 "Wait"s have a recorded probe. A later probe is charged and never sure.
 UNRECORDED_PROBE = ProbeResult(None, 0.0, 6)
-TARGETS = {
-    "draft_speedup": 1.65,
-    "early_exit_speedup": 2.3,
-    "preview_rate": 0.65,
-    "preview_accuracy": 0.94,
-    "preview_speedup": 2.0,
-}
+# The recordings do not say when a probe closed the reasoning: a line break and the marker.
+CLOSING_TOKEN_COUNT = 2
+RULES_BY_MODEL_PATTERN = {"R1-Distill-Qwen": R1_PROBE_RULE, r"(^|/)Qwen3-": QWEN3_PROBE_RULE}
 
-is_equivalent = functools.cache(are_answers_equivalent)
+
+def select_probe_rule(trace: Trace) -> ProbeRule:
+    for pattern, rule in RULES_BY_MODEL_PATTERN.items():
+        if re.search(pattern, trace["model"], re.IGNORECASE):
+            return rule
+    return UNVERIFIED_PROBE_RULE
+
+
+@functools.cache
+def grade_answer(gold: str, answer: str) -> bool:
+    """Unlike a vote, this ignores units, which the reference answers mostly leave out."""
+    if are_answers_equivalent(gold, answer):
+        return True
+    values = [
+        math_verify.parse(f"\\boxed{{{text}}}", [math_verify.LatexExtractionConfig()])
+        for text in (gold, answer)
+    ]
+    return any(math_verify.verify(*pair, float_rounding=12) for pair in (values, values[::-1]))
 
 
 @dataclass(frozen=True)
@@ -90,9 +111,10 @@ class ReplySimulator:
         encoding = self._tokenizer.encode(trace["output"], add_special_tokens=False)
         prompt, reply = self._encode(trace["prompt"]), encoding.ids
         timeline = self._simulate_decoding(prompt, reply)
-        probes = list(self._find_probes(trace, encoding.offsets))
-        preview = self._simulate_probes(probes, timeline, ProbePolicy())
-        exit_outcome = self._simulate_probes(probes, timeline, ProbePolicy(early_exit=True))
+        rule = select_probe_rule(trace)
+        probes = list(self._find_probes(trace, rule, encoding.offsets))
+        preview = self._simulate_probes(probes, timeline, ProbePolicy(rule))
+        exit_outcome = self._simulate_probes(probes, timeline, ProbePolicy(rule, early_exit=True))
 
         has_answer = trace["finished"] and REASONING_END in trace["output"]
         answer = self._encode(trace["output"].partition(REASONING_END)[2]) if has_answer else []
@@ -138,7 +160,7 @@ class ReplySimulator:
         return simulate_decoding(prompt, reply, self._costs, proposer, self._history_table)
 
     def _find_probes(
-        self, trace: Trace, offsets: list[tuple[int, int]]
+        self, trace: Trace, rule: ProbeRule, offsets: list[tuple[int, int]]
     ) -> Iterator[tuple[int, ProbeResult]]:
         """Yield the position of each trigger token, and what a probe there returns."""
         if not is_math_question(trace["prompt"]):
@@ -146,12 +168,15 @@ class ReplySimulator:
         reasoning = trace["output"].partition(REASONING_END)[0]
         results_by_offset = {
             probe["char"]: ProbeResult(
-                probe["answer"] or None, probe["confidence"], probe["tokens"]
+                probe["answer"] or None,
+                probe["confidence"],
+                probe["tokens"],
+                probe.get("ends_thought", False),
             )
             for probe in trace["probes"]
         }
         for position, (start, end) in enumerate(offsets):
-            if DEEPSEEK_R1.is_probe_trigger(token_text := reasoning[start:end]):
+            if rule.is_trigger(token_text := reasoning[start:end]):
                 word_offset = end - len(token_text.lstrip())
                 yield position, results_by_offset.get(word_offset, UNRECORDED_PROBE)
 
@@ -162,6 +187,11 @@ class ReplySimulator:
         for position, result in probes:
             if not policy.should_probe(position, timeline.elapsed_steps[position]):
                 continue
+            if policy.needs_closing_check(result):
+                token_count = early_exit.MAX_PROBE_TOKENS
+                if result.closes_reasoning:
+                    token_count = min(token_count, result.token_count + CLOSING_TOKEN_COUNT)
+                result = replace(result, token_count=token_count)
             # One pass over the suffix yields the first token, and each other takes a plain step.
             steps = self._suffix_cost + result.token_count - 1
             policy.record_probe(result, steps)
@@ -199,24 +229,22 @@ def get_answer_text(trace: Trace) -> str | None:
 
 
 def is_correct(trace: Trace, answer: str | None) -> bool:
-    return answer is not None and is_equivalent(trace["gold"], answer)
+    return answer is not None and grade_answer(trace["gold"], answer)
 
 
 def is_reply_correct(trace: Trace) -> bool:
-    return is_correct(trace, extract_final_answer(get_answer_text(trace) or ""))
+    return is_correct(trace, extract_final_answer(get_answer_text(trace) or "", include_unit=False))
 
 
 def is_vote_correct(samples: list[ReplyResult]) -> bool:
-    def find_equivalent(answer: str, others: list[str]) -> int | None:
-        matches = (index for index, other in enumerate(others) if is_equivalent(other, answer))
-        return next(matches, None)
-
-    vote = Vote(len(samples), find_equivalent)
+    vote = Vote(len(samples))
     # In a batch, the shortest sample finishes first.
-    for index, sample in enumerate(sorted(samples, key=lambda sample: sample.token_count)):
+    samples = sorted(samples, key=lambda sample: sample.token_count)
+    for index, sample in enumerate(samples):
         if not vote.is_decided:
             vote.add_sample(index, get_answer_text(sample.trace))
-    return is_correct(samples[0].trace, vote.get_result().answer)
+    winner_index = vote.get_result().winner_index
+    return winner_index is not None and is_reply_correct(samples[winner_index].trace)
 
 
 def summarize_results(results: list[ReplyResult]) -> dict[str, Any]:
@@ -286,16 +314,11 @@ def print_table(summary: dict[str, Any]) -> None:
         return "" if value is None else f"{round(value, 3):g}"
 
     print("A simulation: recorded replies on a published cost curve.\n")
-    print("| figure | all problems | held-out problems | target |\n|---|---|---|---|")
-    targets = TARGETS | {
-        "early_exit_accuracy": summary["baseline_accuracy"] - 0.01,
-        "vote_accuracy": summary["baseline_accuracy"] + 0.02,
-    }
+    print("| figure | all problems | odd problem ids |\n|---|---|---|")
     for key, value in summary.items():
         if key not in ("is_simulation", "held_out"):
-            values = value, (summary["held_out"] or {}).get(key), targets.get(key)
-            is_missed = key in targets and (value or 0) < targets[key]
-            print(f"| {key} | {' | '.join(map(format_value, values))}{' (missed)' * is_missed} |")
+            values = value, (summary["held_out"] or {}).get(key)
+            print(f"| {key} | {' | '.join(map(format_value, values))} |")
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from mlxchat.chat_formats.history import merge_system_messages
 from mlxchat.chat_formats.reasoning_markers import THINK_MARKERS, ReasoningMarkers
 from mlxchat.chat_formats.tool_markers import escape_tool_markers
 from mlxchat.chat_formats.tool_prompt import render_r1_prefix, render_tools_as_messages
+from mlxchat.core.probe_rule import UNVERIFIED_PROBE_RULE, ProbeRule
 from mlxchat.core.request import (
     ApiMessage,
     AssistantPrefix,
@@ -50,11 +51,7 @@ class ChatFormat:
     # The template misplaces an assistant message's text if the message also has tool calls.
     moves_call_text_to_reasoning: bool = False
     sampling: SamplingParams | None = None  # overrides the model's or the server's own defaults
-    # Words with which the model reconsiders, where its answer can be probed. Empty: no probes.
-    probe_triggers: tuple[str, ...] = ()
-
-    def is_probe_trigger(self, token_text: str) -> bool:
-        return token_text.strip() in self.probe_triggers
+    probe_rule: ProbeRule = UNVERIFIED_PROBE_RULE
 
     def get_template_arguments(self, request: GenerationRequest) -> dict[str, Any]:
         """The template's variables for the reasoning budget and the reasoning effort."""

@@ -3,6 +3,7 @@
 from mlxchat.chat_formats.base import ChatFormat
 from mlxchat.chat_formats.tool_markers import OUTPUTS_BEGIN, escape_text
 from mlxchat.chat_formats.tool_prompt import render_tools_as_messages
+from mlxchat.core.probe_rule import R1_PROBE_RULE
 from mlxchat.core.request import ApiMessage, AssistantPrefix, GenerationRequest, SamplingParams
 from mlxchat.protocol.openai import REASONING_FIELD
 
@@ -24,7 +25,7 @@ DEEPSEEK_R1 = _DeepSeekR1Format(
     template_signature=(_ASSISTANT, "</think>"),
     served_pattern=rf"{_ASSISTANT}(?!</think>)|(?<![a-z0-9])r1(?![0-9])|deepseek-?r1",
     sampling=SamplingParams(temperature=0.6, top_p=0.95),
-    probe_triggers=("Wait", "wait", "等等", "等一下"),
+    probe_rule=R1_PROBE_RULE,
 )
 
 

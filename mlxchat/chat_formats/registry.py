@@ -23,6 +23,7 @@ from mlxchat.chat_formats.reasoning_markers import (
     ReasoningMarkers,
 )
 from mlxchat.chat_formats.smollm3 import SMOLLM3
+from mlxchat.core.probe_rule import QWEN3_PROBE_RULE
 from mlxchat.core.request import GenerationRequest
 
 
@@ -86,6 +87,7 @@ FORMATS = (
     ChatFormat(
         "Qwen3",
         template_signature=("<|im_start|>", "<tool_call>", '{"name": "', "tool_call.name"),
+        probe_rule=QWEN3_PROBE_RULE,
         tool_syntax=JSON_CALLS,
     ),
 )

@@ -17,7 +17,7 @@ from mlxchat.core.errors import ErrorCode, UserError
 from mlxchat.core.events import Event
 from mlxchat.core.remedy import Remedy
 from mlxchat.core.request import GenerationRequest
-from mlxchat.engine.answer_prober import create_prober
+from mlxchat.engine.answer_prober import ProberFactory
 from mlxchat.engine.cache.disk_cache import DiskCache, compute_fingerprint
 from mlxchat.engine.cache.prefix_cache import PrefixCache
 from mlxchat.engine.decoder import Decoder
@@ -71,6 +71,7 @@ class Engine:
         self.prefix_cache = PrefixCache(
             self.runner.cache_spec, f"{self.fingerprint}:{kv_bits}", self.speculator.create_states
         )
+        self._prober_factory = ProberFactory(self.runner, self.encoder, self.fingerprint)
         self.reply_history = ReplyHistory(self.fingerprint, tokenizer.vocab_size)
         self.scheduler = Scheduler(self.runner, self.prefix_cache)
         self.decoder = Decoder(self.runner, self.speculator)
@@ -127,7 +128,8 @@ class Engine:
             sequence.logits_processor = self._grammar_compiler.compile_schema(
                 request, lambda: output.is_answering
             )
-        sequence.prober = create_prober(request, self.runner, self.encoder)
+        record_directory = disk_cache.root_directory if disk_cache else None
+        sequence.prober = self._prober_factory.create_prober(request, output, record_directory)
         if disk_cache and sequence.uses_history:
             self.reply_history.attach(disk_cache.root_directory)
             sequence.history = self.reply_history

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 
 from mlxchat.core.chat import Notice, Usage
 from mlxchat.core.errors import UserError
-from mlxchat.core.events import AnswerPreview, Event, Progress, ReplyFinished, Stage
+from mlxchat.core.events import Event, Progress, ReplyFinished, Stage
 from mlxchat.core.request import GenerationRequest
 from mlxchat.engine.answer_prober import AnswerProber
 from mlxchat.engine.cache.disk_cache import DiskCache
@@ -111,15 +111,13 @@ class Sequence:
         token, self.deferred_token = self.deferred_token, None
         if not self.prober or token is None:
             return
-        cache, policy = self.entry.cache, self.prober.policy
-        previous_answer = policy.preview
-        self.prober.probe(cache, self.tokens)
+        cache = self.entry.cache
+        preview_events = self.prober.probe(cache, self.tokens, token)
         cache.truncate_to_prefix([*self.tokens, token])
-        if policy.should_exit:
+        if self.prober.policy.should_exit:
             self.accept_preview()
             return
-        if policy.preview != previous_answer:
-            self.output.events.append(AnswerPreview(policy.preview))
+        self.output.events += preview_events
         self.append_token(token)
 
     def accept_preview(self) -> None:
@@ -136,6 +134,10 @@ class Sequence:
         self.output.events.append(progress)
 
     def drain_events(self) -> list[Event | Exception]:
+        if self.prober:
+            self.prober.observe_events(self.output.events)
+            if self.output.finish_reason:
+                self.output.events += self.prober.finish_reply()
         events: list[Event | Exception] = [*self.output.events]
         self.output.events.clear()
         if self.error:

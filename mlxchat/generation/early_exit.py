@@ -1,7 +1,7 @@
-"""When to probe an R1 model's reasoning for its answer, and when to preview or accept that answer.
+"""When to probe a model's reasoning for its answer, and when to preview or accept that answer.
 
 The method is DEER (Yang et al., "Dynamic Early Exit in Reasoning Models"). A probe replaces a
-trigger token (see ChatFormat) with PROBE_SUFFIX, decodes greedily, and is then rolled back.
+trigger token (see ProbeRule) with PROBE_SUFFIX, decodes greedily, and is then rolled back.
 """
 
 from collections.abc import Sequence
@@ -9,24 +9,28 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from mlxchat.core.chat import Notice
-from mlxchat.generation.final_answer import normalize_answer, read_braced_text
+from mlxchat.core.probe_rule import ProbeRule
+from mlxchat.generation.final_answer import read_braced_text
+from mlxchat.generation.math_equivalence import are_answers_equivalent
 
 PROBE_SUFFIX = "\n**Final Answer**\n\\boxed"
 MAX_PROBE_TOKENS = 20
-MAX_PROBE_TIME_SHARE = 0.03
 EARLY_EXIT = Notice(
     "early_exit", "Thinking was closed early, with the answer that the model was sure of."
 )
-
-# A probe's uncertainty is 1 minus its confidence.
-_MAX_PREVIEW_UNCERTAINTY = 0.002
-# Early exit is stricter about a new answer, and less so with each further probe that repeats it.
-_MAX_EXIT_UNCERTAINTIES = (0.001, 0.003, 0.009, 0.027, 0.05)
+NOT_A_MATH_QUESTION, NO_PROBE_TRIGGER, SERVER_CANNOT_PROBE = (
+    Notice("early_exit_ignored", f"Early exit had no effect: {cause}.")
+    for cause in (
+        "it applies only to a math question with a short answer",
+        'it probes the reasoning at each "Wait", and this reply had none',
+        "it needs a local model, and this chat uses a server",
+    )
+)
 
 _MIN_TRIGGER_GAP = 60  # tokens; a model that reconsiders more often than this is rarely sure
 _INITIAL_PROBE_COST = 10  # in decoded tokens, until a probe has been measured
 # With early exit the budget counts tokens, so that a seed gives the same reply on any clock.
-_MAX_PROBE_TOKEN_SHARE = 0.02
+_TOKEN_SHARE_PER_TIME_SHARE = 2 / 3  # a probe's tokens have no drafts
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class ProbeResult:
     answer: str | None  # LaTeX; None if the box did not close
     confidence: float
     token_count: int
+    closes_reasoning: bool = False  # the model wrote its end marker after the box
 
 
 def is_probe_finished(text: str, token_count: int) -> bool:
@@ -56,9 +61,9 @@ def format_accepted_answer(answer: str) -> str:
 class ProbePolicy:
     """The probing state of one reply."""
 
-    def __init__(self, early_exit: bool = False) -> None:
+    def __init__(self, rule: ProbeRule, early_exit: bool = False) -> None:
         self.preview: str | None = None  # the provisional answer
-        self._early_exit = early_exit
+        self._rule, self._early_exit = rule, early_exit
         self._last_trigger_position = 0
         self._last_answer = ""
         self._repeat_count = 0
@@ -81,28 +86,38 @@ class ProbePolicy:
         if gap < _MIN_TRIGGER_GAP:
             return False
         if self._early_exit:
-            probe_cost_share, max_share = self._probe_tokens / position, _MAX_PROBE_TOKEN_SHARE
+            time_share = self._probe_tokens / position / _TOKEN_SHARE_PER_TIME_SHARE
         elif decode_seconds > 0:
-            probe_cost_share, max_share = self._probe_seconds / decode_seconds, MAX_PROBE_TIME_SHARE
+            time_share = self._probe_seconds / decode_seconds
         else:
             return False
         if not self._probe_count:
-            return _INITIAL_PROBE_COST / position <= MAX_PROBE_TIME_SHARE
-        return probe_cost_share + probe_cost_share / self._probe_count <= max_share
+            return _INITIAL_PROBE_COST / position <= self._rule.max_time_share
+        return time_share + time_share / self._probe_count <= self._rule.max_time_share
+
+    def needs_closing_check(self, result: ProbeResult) -> bool:
+        """Whether the outcome depends on `closes_reasoning`, which costs more tokens to learn."""
+        is_shown = self.preview is not None and self._count_repeats(result) > 0
+        return self._rule.requires_closed_reasoning and not is_shown and self._is_confident(result)
 
     def record_probe(self, result: ProbeResult, seconds: float) -> None:
         """Show a confident answer, and withdraw a preview that `result` contradicts."""
         self._probe_count += 1
         self._probe_tokens += result.token_count
         self._probe_seconds += seconds
-        answer = normalize_answer(result.answer or "")
-        is_repeated, self._last_answer = answer == self._last_answer, answer
-        self._repeat_count = self._repeat_count + 1 if is_repeated else 0
-        if self.preview is None or not is_repeated:
-            is_confident = 1 - result.confidence <= self._get_max_uncertainty()
-            self.preview = result.answer if answer and is_confident else None
+        repeat_count = self._count_repeats(result)
+        if self.preview is None or not repeat_count:
+            is_closed = result.closes_reasoning or not self._rule.requires_closed_reasoning
+            self.preview = result.answer if is_closed and self._is_confident(result) else None
+        self._last_answer, self._repeat_count = result.answer or "", repeat_count
 
-    def _get_max_uncertainty(self) -> float:
-        if not self._early_exit:
-            return _MAX_PREVIEW_UNCERTAINTY
-        return _MAX_EXIT_UNCERTAINTIES[min(self._repeat_count, len(_MAX_EXIT_UNCERTAINTIES) - 1)]
+    def _count_repeats(self, result: ProbeResult) -> int:
+        is_repeated = are_answers_equivalent(result.answer or "", self._last_answer)
+        return self._repeat_count + 1 if is_repeated else 0
+
+    def _is_confident(self, result: ProbeResult) -> bool:
+        max_uncertainty = self._rule.max_preview_uncertainty
+        if self._early_exit:
+            limits = self._rule.max_exit_uncertainties
+            max_uncertainty = limits[min(self._count_repeats(result), len(limits) - 1)]
+        return bool(result.answer) and 1 - result.confidence <= max_uncertainty

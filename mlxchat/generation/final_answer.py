@@ -1,7 +1,6 @@
-"""Extracts the short final answer of a reply, and normalizes its notation."""
+"""Extracts the short final answer of a reply."""
 
 import re
-import unicodedata
 
 MAX_ANSWER_LENGTH = 200
 _MAX_PLAIN_ANSWER_LENGTH = 40
@@ -18,28 +17,36 @@ _ANSWER_LABEL = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _BOLD_NUMBER = re.compile(r"\*\*([^*\n]*\d[^*\n]*)\*\*")
-_MATH_DELIMITER = re.compile(r"(?<!\\)\$|(?<!\\)\\[][()]|\*\*")
-_NOTATION_REPLACEMENTS = [
-    (re.compile(r"\\[dt]frac"), r"\\frac"),
-    (re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}"), r"\1"),
-    (re.compile(r"(?<=\d)\s+(?=\d)"), "_"),  # keeps "1 1/2" apart from "11/2"
-    (re.compile(r"\\(?:left|right)(?![a-z])|(?<!\\)\\[,;! ]|\s"), ""),
-]
+_MATH_DELIMITER = re.compile(r"\$\$|(?<!\\)\$(.*?[^\\\s])\$|(?<!\\)\\[][()]|\*\*")
+# A unit or a magnitude just outside the box or the bold text is part of the answer.
+_TRAILING_UNIT = re.compile(
+    r"(?:[ $*~]|\\[),; ]|\\(?:text|mathrm)\{)*(?P<unit>\\?%|°[CF]?|\^\{?\\circ\}?|_\{?\d+\}?"
+    r"|(?:(?:square |cubic )?(?:kilo|centi|milli|micro|nano|mega|giga)?"
+    r"(?:met(?:er|re)|lit(?:er|re)|gram|second|byte|bit|watt|joule|volt|mile|yard)s?"
+    r"|(?:hundred|thousand|[mb]illion|trillion|dozen|percent|degree|radian|minute|hour|day|week"
+    r"|month|year|cent|dollar|euro|pound|ounce|ton|gallon)s?|inch(?:es)?|f(?:oo|ee)t"
+    r"|[aApP]\.?[mM]|[kcmμnMGT]?(?:[mgsLNJWVB]|Hz|Pa|eV|mol)|min|h|mph|ft|lbs?|oz|K)"
+    r"(?:/[a-z]+)?(?:[²³]|\}?\^\d)?(?![a-zA-Z'])"
+    r"|[百千万亿]+|(?:[平立]方)?(?:[千厘毫分]?[米克升秒]|公[里斤])|小时|分钟|[元角天年度吨])"
+)
 
 
-def extract_final_answer(reply: str) -> str | None:
-    """Return the short answer that `reply` ends with. `reply` excludes the reasoning."""
+def extract_final_answer(reply: str, include_unit: bool = True) -> str | None:
+    """Return the short answer that `reply` ends with. `reply` excludes the reasoning.
+
+    `include_unit` adds a unit that follows a box.
+    """
     text = _CODE_FENCE.sub("", reply)[-_SEARCH_LENGTH:].strip()
-    if boxed_answer := _extract_boxed_answer(text):
+    if boxed_answer := _extract_boxed_answer(text, include_unit):
         return boxed_answer if len(boxed_answer) <= MAX_ANSWER_LENGTH else None
     candidates = [match[2] for match in _ANSWER_TAG.finditer(text)][-1:]
     candidates += [match["answer"] for match in _ANSWER_LABEL.finditer(text)][-1:]
-    if len(bold_numbers := _BOLD_NUMBER.findall(text.rpartition("\n")[2])) == 1:
-        candidates += bold_numbers
+    if len(bold_numbers := list(_BOLD_NUMBER.finditer(text, text.rfind("\n") + 1))) == 1:
+        candidates.append(bold_numbers[0][1] + _read_unit(text, bold_numbers[0].end()))
     if "\n" not in reply.strip():
         candidates.append(text)
     for candidate in candidates:
-        answer = _MATH_DELIMITER.sub("", candidate).strip().rstrip(".。").strip()
+        answer = _MATH_DELIMITER.sub(r"\1", candidate).strip().rstrip(".。").strip()
         if 0 < len(answer) <= _MAX_PLAIN_ANSWER_LENGTH and not answer.endswith((":", "：")):
             return answer
     return None
@@ -57,15 +64,12 @@ def read_braced_text(text: str, start: int = 0) -> str | None:
     return None
 
 
-def normalize_answer(answer: str) -> str:
-    """Remove differences of notation alone, such as spacing and `\\dfrac` for `\\frac`."""
-    answer = unicodedata.normalize("NFC", answer)
-    for pattern, replacement in _NOTATION_REPLACEMENTS:
-        answer = pattern.sub(replacement, answer)
-    return answer
+def _read_unit(text: str, start: int) -> str:
+    match = _TRAILING_UNIT.match(text, start)
+    return f" {match['unit'].replace('}^', '^')}" if match else ""
 
 
-def _extract_boxed_answer(text: str) -> str:
+def _extract_boxed_answer(text: str, include_unit: bool) -> str:
     """Return the last box. Adjacent boxes, such as two roots, form one answer."""
     answers: list[str] = []
     previous_end = 0
@@ -74,6 +78,9 @@ def _extract_boxed_answer(text: str) -> str:
             continue
         if not _BOX_SEPARATOR.fullmatch(text, previous_end, match.start()):
             answers = []
-        answers.append(content.strip())
         previous_end = match.end() + len(content) + 2
+        answer = content.strip()
+        answers.append(
+            answer + _read_unit(text, previous_end) if answer and include_unit else answer
+        )
     return ", ".join(dict.fromkeys(filter(None, answers)))

@@ -1,12 +1,9 @@
 """Majority voting over the final answers of several samples."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from mlxchat.generation.final_answer import extract_final_answer
-from mlxchat.generation.math_equivalence import find_equivalent_answer
-
-AnswerMatcher = Callable[[str, Sequence[str]], int | None]
+from mlxchat.generation.math_equivalence import are_answers_equivalent
 
 
 @dataclass(frozen=True)
@@ -29,23 +26,17 @@ class VoteResult:
 class Vote:
     """Counts samples in the order that they finish. Not thread-safe."""
 
-    def __init__(
-        self, sample_count: int, find_equivalent: AnswerMatcher = find_equivalent_answer
-    ) -> None:
+    def __init__(self, sample_count: int) -> None:
         self._sample_count = self._pending_count = sample_count
-        self._find_equivalent = find_equivalent
         self._indices_by_answer: dict[str, list[int]] = {}
 
     def add_sample(self, index: int, reply: str | None) -> None:
-        """Count a reply without its reasoning; None is a sample that failed or was cut off.
-
-        This call can block for seconds, so an event loop must run it in a thread.
-        """
+        """Count a reply without its reasoning; None is a sample that failed or was cut off."""
         if answer := reply and extract_final_answer(reply):
-            known_answers = list(self._indices_by_answer)
-            if (match_index := self._find_equivalent(answer, known_answers)) is not None:
-                answer = known_answers[match_index]
-            self._indices_by_answer.setdefault(answer, []).append(index)
+            matches = (
+                key for key in self._indices_by_answer if are_answers_equivalent(key, answer)
+            )
+            self._indices_by_answer.setdefault(next(matches, answer), []).append(index)
         self._pending_count -= 1
 
     @property

@@ -1,6 +1,5 @@
 """Generates several versions of a reply concurrently, and selects one by majority vote."""
 
-import asyncio
 import contextlib
 import dataclasses
 from collections.abc import AsyncGenerator, Sequence
@@ -49,7 +48,7 @@ class SampledTurn:
 
         self._replies, self._turns = replies, [Turn(reply) for reply in replies]
         self.reply = replies[0]  # after the vote, the selected one
-        self._vote, self._vote_lock = Vote(len(replies)), asyncio.Lock()
+        self._vote = Vote(len(replies))
         self._counted_sample_count = 0
         self._deciding_event: Progress | None = None
         self._errors: list[UserError] = []
@@ -109,16 +108,15 @@ class SampledTurn:
                 raise self._errors[0] from None
             turn.abort_reply("error", Notice.from_error(error))
         answer = turn.reply.text if turn.reply.finish_reason == "stop" else None
-        async with self._vote_lock:
-            if self._deciding_event:
-                return
-            await asyncio.to_thread(self._vote.add_sample, index, answer)  # it can take seconds
-            self._counted_sample_count += 1
-            label = f"Voting: {self._counted_sample_count} of {sample_count} samples finished"
-            progress = Progress(label, stage=Stage.SAMPLING)
-            if self._vote.is_decided:
-                self._deciding_event = progress
-            yield progress
+        if self._deciding_event:
+            return
+        self._vote.add_sample(index, answer)
+        self._counted_sample_count += 1
+        label = f"Voting: {self._counted_sample_count} of {sample_count} samples finished"
+        progress = Progress(label, stage=Stage.SAMPLING)
+        if self._vote.is_decided:
+            self._deciding_event = progress
+        yield progress
 
 
 def _derive_request(request: GenerationRequest, index: int) -> GenerationRequest:

@@ -7,12 +7,13 @@ from benchmarks.time_to_answer import ReplySimulator, select_history, summarize_
 FILLER = [f"w{index}" for index in range(500)]
 
 
-def create_trace(problem_id, seed, answer, confidence, prompt="What is 6 * 7?"):
+def create_trace(problem_id, seed, answer, confidence, prompt="What is 6 * 7?", **fields):
     reasoning = " ".join(FILLER)
     probe = {"char": len(reasoning) + 1, "answer": answer, "confidence": confidence, "tokens": 4}
     return {
         **{"dataset": "test", "problem_id": problem_id, "seed": seed, "finished": True},
-        **{"prompt": prompt, "gold": "42", "probes": [probe]},
+        **{"prompt": prompt, "gold": "42", "probes": [probe | fields]},
+        "model": "Qwen3-8B" if fields else "DeepSeek-R1-Distill-Qwen-7B",
         "output": f"{reasoning} Wait {' '.join(FILLER[::-1])} </think> \\boxed{{{answer}}}",
     }
 
@@ -35,6 +36,14 @@ def test_figures_follow_the_recorded_probes():
     assert summary["baseline_accuracy"] == summary["early_exit_accuracy"] == pytest.approx(2 / 3)
     assert (summary["preview_rate"], summary["preview_accuracy"]) == (2 / 3, 0.5)
     assert summary["vote_accuracy"] == 1
+
+
+def test_qwen3_preview_needs_a_probe_that_closes_the_reasoning():
+    summary = summarize_traces(
+        create_trace(1, 0, "42", 1.0, ends_thought=True),
+        create_trace(1, 1, "41", 1.0, ends_thought=False),
+    )
+    assert (summary["preview_rate"], summary["preview_accuracy"]) == (0.5, 1)
 
 
 def test_question_that_is_not_math_gets_no_probe():

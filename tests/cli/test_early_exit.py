@@ -31,9 +31,16 @@ def test_early_exit_closes_reasoning_with_the_probed_answer(options):
     assert completion["usage"]["completion_tokens_details"]["reasoning_tokens"] < 600
 
 
-def test_early_exit_ignores_a_question_that_is_not_math(options):
+def test_early_exit_reports_a_question_that_is_not_math_once(options):
     completion = invoke_ask_json(*options, "--early-exit", "Write a poem about rain.")
+    assert get_notice_kinds(completion) == ["early_exit_ignored", "think_budget"]
+    completion = invoke_ask_json(*options, "-c", "--early-exit", "And one about snow.")
     assert get_notice_kinds(completion) == ["think_budget"]
+
+
+def test_early_exit_reports_a_reply_with_nothing_to_probe(options):
+    completion = invoke_ask_json(*options, "--think-budget", 20, "--early-exit", QUESTION)
+    assert get_notice_kinds(completion) == ["think_budget", "early_exit_ignored"]
 
 
 def test_preview_goes_to_stderr_and_leaves_the_reply_unchanged(options):

@@ -2,8 +2,8 @@ import dataclasses
 
 import pytest
 
-from mlxchat.chat_formats.base import ChatFormat
 from mlxchat.core.events import AnswerPreview
+from mlxchat.core.probe_rule import ProbeRule
 from mlxchat.engine import answer_prober
 from mlxchat.generation.early_exit import ProbePolicy, ProbeResult
 from tests.support.engine import ALWAYS_DRAFT, NEVER_DRAFT
@@ -22,7 +22,7 @@ def create_probed_request(prompt=QUESTION, answer_preview=True, early_exit=False
 def probe_answers(monkeypatch):
     """Random weights never say "Wait" or box an answer: probe at each 10th token, and script it."""
     answers = ["11", "11", "12", None]
-    monkeypatch.setattr(ChatFormat, "is_probe_trigger", lambda _, text: True)
+    monkeypatch.setattr(ProbeRule, "is_trigger", lambda _, text: True)
     monkeypatch.setattr(answer_prober, "is_probe_finished", lambda text, count: count == 3)
     monkeypatch.setattr(ProbePolicy, "should_probe", lambda _, n, seconds: n in (10, 20, 30, 40))
     monkeypatch.setattr(
@@ -74,12 +74,3 @@ def test_no_probe_for_prose_or_by_default_on_a_small_model(
 ):
     load_random_model().run_request(create_probed_request(**options))
     assert len(probe_answers) == 4
-
-
-def test_preview_is_on_by_default_for_a_model_as_wide_as_the_7b(
-    load_random_model, probe_answers, monkeypatch
-):
-    harness = load_random_model()
-    monkeypatch.setattr(harness.model.args, "hidden_size", 3584)
-    result = harness.run_request(create_probed_request(answer_preview=None))
-    assert AnswerPreview("11") in result.events

@@ -2,9 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlxchat.chat_formats.deepseek_r1 import DEEPSEEK_R1
+from mlxchat.core.probe_rule import QWEN3_PROBE_RULE, R1_PROBE_RULE
 from mlxchat.generation.early_exit import (
-    MAX_PROBE_TIME_SHARE,
     ProbePolicy,
     ProbeResult,
     create_probe_result,
@@ -77,7 +76,7 @@ def test_recorded_code_prose_and_chat_prompts_get_no_probe():
 
 
 def test_probe_ends_when_its_box_closes():
-    assert DEEPSEEK_R1.is_probe_trigger(" Wait") and not DEEPSEEK_R1.is_probe_trigger(" waiting")
+    assert R1_PROBE_RULE.is_trigger(" Wait") and not R1_PROBE_RULE.is_trigger(" waiting")
     assert not is_probe_finished("{\\frac{1}{2}", 7)
     assert is_probe_finished("{\\frac{1}{2}}\n", 8) and is_probe_finished("{1 + 1 +", 20)
     assert create_probe_result("{12}\n", [0.1, 1.0, 0.5, 0.75]) == ProbeResult("12", 0.75, 4)
@@ -86,7 +85,7 @@ def test_probe_ends_when_its_box_closes():
 
 
 def test_preview_is_shown_when_confident_and_withdrawn_when_contradicted():
-    policy, previews = ProbePolicy(), []
+    policy, previews = ProbePolicy(R1_PROBE_RULE), []
     for answer, confidence in [
         *[("7", 0.9), (None, 1.0), ("\\frac{1}{2}", 0.9999), ("\\dfrac{1}{2}", 0.6)],
         *[("8", 0.6), ("9", 0.9999), ("10", 0.9999)],
@@ -97,8 +96,29 @@ def test_preview_is_shown_when_confident_and_withdrawn_when_contradicted():
     assert previews == [None, None, "\\frac{1}{2}", "\\frac{1}{2}", None, "9", "10"]
 
 
+@pytest.mark.parametrize(
+    ("first", "second"), [("5 km", "5 m"), ("1e-19", "2e-19"), ("101_2", "101 2"), ("50%", "50")]
+)
+def test_preview_is_withdrawn_by_a_different_unit_or_value(first, second):
+    policy = ProbePolicy(R1_PROBE_RULE)
+    policy.record_probe(ProbeResult(first, 1.0, 4), 0.1)
+    policy.record_probe(ProbeResult(second, 0.5, 4), 0.1)
+    assert policy.preview is None
+
+
+def test_qwen3_rule_needs_confidence_and_a_closed_reasoning():
+    policy = ProbePolicy(QWEN3_PROBE_RULE)
+    assert not policy.needs_closing_check(ProbeResult("7", 0.9, 3))
+    assert policy.needs_closing_check(ProbeResult("7", 1.0, 3))
+    for result in (ProbeResult("7", 1.0, 20), ProbeResult("7", 0.9, 5, closes_reasoning=True)):
+        policy.record_probe(result, 0.1)
+        assert policy.preview is None
+    policy.record_probe(ProbeResult("7", 1.0, 5, closes_reasoning=True), 0.1)
+    assert policy.preview == "7" and not policy.needs_closing_check(ProbeResult("7", 1.0, 3))
+
+
 def test_early_exit_accepts_the_first_confident_answer():
-    policy = ProbePolicy(early_exit=True)
+    policy = ProbePolicy(R1_PROBE_RULE, early_exit=True)
     policy.record_probe(ProbeResult("7", 0.9, 3), 0.1)
     assert not policy.should_exit
     policy.record_probe(ProbeResult("8", 0.9999, 3), 0.1)
@@ -107,7 +127,7 @@ def test_early_exit_accepts_the_first_confident_answer():
 
 def test_early_exit_needs_less_confidence_in_a_repeated_answer():
     def count_probes_until_exit(answers, confidence):
-        policy = ProbePolicy(early_exit=True)
+        policy = ProbePolicy(R1_PROBE_RULE, early_exit=True)
         for count, answer in enumerate(answers, 1):
             policy.record_probe(ProbeResult(answer, confidence, 3), 0.1)
             if policy.should_exit:
@@ -121,19 +141,19 @@ def test_early_exit_needs_less_confidence_in_a_repeated_answer():
 
 @given(st.lists(st.integers(1, 400), min_size=30, max_size=60), st.floats(1, 10))
 def test_probes_stay_within_their_share_of_decoding_time(gaps, probe_seconds):
-    policy, position, total_seconds = ProbePolicy(), 0, 0.0
+    policy, position, total_seconds = ProbePolicy(R1_PROBE_RULE), 0, 0.0
     for gap in [*gaps, 400]:
         position += gap
         if policy.should_probe(position, decode_seconds=position):
             policy.record_probe(ProbeResult("7", 0.5, 3), probe_seconds)
             total_seconds += probe_seconds
-        assert total_seconds <= MAX_PROBE_TIME_SHARE * position + 1e-9
+        assert total_seconds <= R1_PROBE_RULE.max_time_share * position + 1e-9
     assert total_seconds > 0
 
 
 def test_early_exit_probes_do_not_depend_on_the_clock():
     def list_probe_positions(seconds_per_token):
-        policy, positions = ProbePolicy(early_exit=True), []
+        policy, positions = ProbePolicy(R1_PROBE_RULE, early_exit=True), []
         for position in range(100, 3000, 100):
             if policy.should_probe(position, position * seconds_per_token):
                 policy.record_probe(ProbeResult("7", 0.5, 5), 1.0)

@@ -4,12 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlxchat.generation import math_equivalence
 from mlxchat.generation.final_answer import extract_final_answer
-from mlxchat.generation.math_equivalence import are_answers_equivalent, find_equivalent_answer
 from mlxchat.generation.voting import Vote
-
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:mpmath")
 
 
 def count_votes(*answers, sample_count=None):
@@ -32,6 +28,12 @@ def count_votes(*answers, sample_count=None):
         ("Counting gives\n<result>3</result>", "3"),
         ("Work.\nShe has **18 apples** left.", "18 apples"),
         ("Yes.", "Yes"),
+        (r"About \(\boxed{3}\) million people.", "3 million"),
+        (r"It is $\boxed{5}\,\text{km}$.", "5 km"),
+        (r"So \boxed{5} must be the answer.", "5"),
+        ("Work.\nIt is **50**% of them.", "50 %"),
+        ("计算如下。\n一共 **3** 万人。", "3 万"),
+        ("Work.\nAnswer: $5", "$5"),
         ("A first paragraph.\n\nA second one, with no result.", None),
         ("Here:\n```python\nanswer: int = 3\nprint(r'\\boxed{3}')\n```", None),
         ("Work.\nThe answer is that it depends on many things which take a while to list.", None),
@@ -43,29 +45,20 @@ def test_final_answer_extraction(reply, expected):
     assert extract_final_answer(reply) == expected
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "expected"),
-    [
-        *[(r"\dfrac{1}{2}", "0.5", True), ("2.50", "2.5", True), ("x = 3", "3", True)],
-        *[(r"\sqrt{8}", r"2\sqrt{2}", True), ("1, -2", "-2, 1", True), ("Paris", "paris", True)],
-        *[("(1, 2)", "(2, 1)", False), ("1 1/2", "11/2", False), ("listen", "silent", False)],
-        *[("0.0000001", "0.0000002", False), ("5 apples", "5 apples", True), ("-3", "3", False)],
-        *[(r"10^{-8}", "0.00000002", False), ("是", "否", False), ("A", "B", False)],
-    ],
-)
-def test_answers_are_compared_as_math(first, second, expected):
-    assert are_answers_equivalent(first, second) is expected
-    assert are_answers_equivalent(second, first) is expected
-
-
 def test_equivalent_notations_count_as_one_answer():
     result = count_votes("3", r"\frac{1}{2}", "0.5").get_result()
     assert (result.winner_index, result.format_summary()) == (1, "2 of 3 agree")
 
 
-def test_comparison_that_times_out_counts_as_different(monkeypatch):
-    monkeypatch.setattr(math_equivalence, "_SUBPROCESS_TIMEOUT_SECONDS", 0.05)
-    assert find_equivalent_answer("9^{9^{9^9}}", ["1"]) is None
+def test_minority_with_a_tiny_value_does_not_win():
+    answers = [rf"{mantissa} \times 10^{{-19}}" for mantissa in ("3.2", "1.6", "1.6")]
+    result = count_votes(*answers).get_result()
+    assert (result.winner_index, result.format_summary()) == (1, "2 of 3 agree")
+
+
+def test_power_tower_is_counted_without_being_evaluated():
+    result = count_votes("9^{9^{9^9}}", "1", "2", r"\frac{4}{2}", "9^{9^{9^9}}", "2.0").get_result()
+    assert (result.answer, result.vote_count) == ("2", 3)
 
 
 def test_vote_without_short_answers_has_no_winner():

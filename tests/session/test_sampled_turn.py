@@ -1,14 +1,11 @@
 """`--samples`. The mock server hands out its replies in the order that the requests arrive."""
 
-import asyncio
 import threading
 
 import pytest
 
 from mlxchat.core.errors import UserError
-from mlxchat.core.events import AnswerDelta, Progress, Stage
-from mlxchat.generation.voting import Vote
-from mlxchat.session.turn import Turn
+from mlxchat.core.events import Progress, Stage
 from tests.support.ask import get_error_line, invoke_ask, invoke_ask_json
 from tests.support.chats import consume_events, load_stored_chat
 from tests.support.models import create_random_model, create_scripted_model
@@ -84,33 +81,6 @@ async def test_stopping_keeps_the_finished_samples_finished(session, server):
     await events.aclose()
     _, *replies = (await load_stored_chat(session)).messages.values()
     assert sorted(reply.finish_reason for reply in replies) == ["stop", "stopped"]
-
-
-async def test_first_sample_streams_while_another_is_counted(session, server, monkeypatch):
-    is_counting, has_last_word = threading.Event(), threading.Event()
-    add_sample, generate_events = Vote.add_sample, Turn.generate_events
-    turns = []
-
-    def add_sample_after_last_word(*arguments):
-        is_counting.set()
-        assert has_last_word.wait(30)
-        add_sample(*arguments)
-
-    async def delay_first_sample(turn, *arguments):
-        turns.append(turn)
-        if turn is turns[0]:
-            await asyncio.to_thread(is_counting.wait, 30)
-        async for event in generate_events(turn, *arguments):
-            yield event
-
-    monkeypatch.setattr(Vote, "add_sample", add_sample_after_last_word)
-    monkeypatch.setattr(Turn, "generate_events", delay_first_sample)
-    server.enqueue(Reply("It is four", "Hm."), Reply("It is four", "Hm."))
-    await session.update_settings(samples=2)
-    async for event in session.send_message("q", None):
-        if isinstance(event, AnswerDelta) and "four" in event.text:
-            has_last_word.set()
-    assert has_last_word.is_set()
 
 
 async def test_continuing_generates_one_reply(session, server):

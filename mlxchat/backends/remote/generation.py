@@ -32,6 +32,7 @@ from mlxchat.core.events import (
     ReplyFinished,
 )
 from mlxchat.core.request import AssistantPrefix, GenerationRequest
+from mlxchat.generation.early_exit import SERVER_CANNOT_PROBE
 from mlxchat.generation.stopping import ANSWER_NOW, ENDED_IN_REASONING, StoppingCriteria
 
 RETRY_DELAYS_SECONDS = (0.5, 1.5)
@@ -70,6 +71,8 @@ class RemoteGeneration:
     async def stream_events(self) -> AsyncGenerator[Event, None]:
         if self._prefix != AssistantPrefix():
             await self._require_continuation()
+        if self._request.stopping.early_exit:
+            yield SERVER_CANNOT_PROBE
         try:
             needs_response = True
             while needs_response:
