@@ -1,0 +1,1 @@
+"""Finds the passages of long files and of earlier turns that match a question."""

@@ -1,0 +1,104 @@
+"""Ranks passages by BM25, in an SQLite FTS5 table that exists in memory only."""
+
+import re
+import sqlite3
+import unicodedata
+import weakref
+from collections.abc import Iterable, Sequence
+
+from mlxchat.retrieval.passages import Passage
+
+MAX_QUERY_TERMS = 128  # a query's time is proportional to its terms
+_MAX_QUERY_CHARACTERS = 4000
+_HEADING_WEIGHT = 0.5
+
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul. Each character is indexed as a token.
+_UNSPACED = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3"
+_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
+# Combining marks are not \w, and belong to their word in Indic scripts.
+_WORD = re.compile(r"[\w\u0300-\u036f\u0900-\u0963\u0980-\u0dff]+")
+_CAMEL_CASE_WORD = re.compile(
+    r"(?<![A-Za-z])(?:[A-Z]?[a-z]++\d*+[A-Z]|[A-Z]{3,}+[a-z]{2})[A-Za-z]*+"
+)
+_CAMEL_CASE_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+# Frequent in questions and often rare in what is searched, so BM25 alone would overrate them.
+_STOP_WORDS = frozenset(
+    """a about again am an and any are as at be been but by can could did do does for from had has
+    have how i if in is it its many me much my of on or our please remind s should so t tell than
+    that the their them then there these they this to us was we were what when where which who whom
+    whose why will with would you your""".split()  # noqa: SIM905
+)
+_CHINESE_STOP_WORDS = re.compile("为什么|什么|怎么样?|如何|多少|哪[里个些一种]?|请问|[谁吗呢]")
+_CHINESE_PARTICLES = frozenset("的了是在我你有和")
+
+
+class PassageIndex:
+    """Every method blocks. Any thread may call it, but only one at a time."""
+
+    def __init__(self) -> None:
+        self.passages: list[Passage] = []
+        self._connection = sqlite3.connect(":memory:", check_same_thread=False)
+        weakref.finalize(self, self._connection.close)
+        self._connection.executescript(
+            """PRAGMA temp_store = MEMORY;
+            CREATE VIRTUAL TABLE passages USING fts5 (
+                text, heading, content = '',
+                tokenize = "porter unicode61 remove_diacritics 2 categories 'L* N* M*'"
+            );
+            INSERT INTO passages (passages, rank) VALUES ('hashsize', 16777216)"""
+        )
+
+    def add_passages(self, passages: Sequence[Passage]) -> None:
+        rows = (
+            (index, _prepare_text(p.text), _prepare_text(f"{p.source} {p.heading}" * bool(p.unit)))
+            for index, p in enumerate(passages, len(self.passages))
+        )
+        with self._connection:
+            sql = "INSERT INTO passages (rowid, text, heading) VALUES (?, ?, ?)"
+            self._connection.executemany(sql, rows)
+        self.passages += passages
+
+    def score_passages(
+        self, terms: Iterable[str], limit: int, first_index: int = 0
+    ) -> dict[int, float]:
+        """The best `limit` scores by passage index, best first. Among equals, the later wins."""
+        query = " OR ".join(f'"{term}"' for term in terms)  # no term holds a quotation mark
+        if not query:
+            return {}
+        sql = """SELECT rowid, -bm25(passages, 1, ?) AS score FROM passages
+            WHERE passages MATCH ? AND rowid >= ? ORDER BY score DESC, rowid DESC LIMIT ?"""
+        return dict(self._connection.execute(sql, (_HEADING_WEIGHT, query, first_index, limit)))
+
+
+def extract_terms(text: str) -> list[str]:
+    """Words, identifiers and their parts, and characters and their pairs in unspaced scripts."""
+    if len(text) > _MAX_QUERY_CHARACTERS:  # the question precedes or follows what was pasted
+        text = f"{text[-_MAX_QUERY_CHARACTERS // 8 :]} {text[:_MAX_QUERY_CHARACTERS]}"
+    text = _CHINESE_STOP_WORDS.sub(" ", unicodedata.normalize("NFKC", text))
+    terms = []
+    for segment in _UNSPACED_RUN.sub(r" \g<0> ", text).split():
+        if _UNSPACED_RUN.match(segment):
+            for index, character in enumerate(segment):
+                terms += [" ".join(segment[index - 1 : index + 1])] if index else []
+                terms += [] if character in _CHINESE_PARTICLES else [character]
+            continue
+        for word in _WORD.findall(segment):
+            parts = _split_camel_case(word.replace("_", " ")).split() or word.split("_")
+            # FTS5 splits a term at underscores too, and then matches it as a phrase.
+            terms += [word, "_".join(parts), *parts]
+    unique_terms = dict.fromkeys(term.lower().strip("_") for term in terms)
+    return [term for term in unique_terms if term and term not in _STOP_WORDS][:MAX_QUERY_TERMS]
+
+
+def _prepare_text(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text.encode(errors="replace").decode())
+    words = _split_camel_case(text)
+    if not text.isascii():
+        text = _UNSPACED_RUN.sub(lambda run: f" {' '.join(run[0])} ", text)
+    return f"{text} {words}"
+
+
+def _split_camel_case(text: str) -> str:
+    """The parts of those words of `text` that are in camel case."""
+    return " ".join(_CAMEL_CASE_PART.findall(" ".join(_CAMEL_CASE_WORD.findall(text))))
