@@ -6,7 +6,7 @@ from mlxchat.chat_formats.base import ChatFormat, is_reasoning_disabled
 from mlxchat.chat_formats.calls.syntaxes import HARMONY_CALLS
 from mlxchat.chat_formats.reasoning_markers import HARMONY_MARKERS
 from mlxchat.core.errors import ErrorCode, UserError
-from mlxchat.core.request import ApiMessage, GenerationRequest
+from mlxchat.core.request import ApiMessage, GenerationRequest, SamplingParams
 
 
 class _HarmonyFormat(ChatFormat):
@@ -55,4 +55,5 @@ HARMONY = _HarmonyFormat(
     efforts=("low", "medium", "high"),
     reasoning_key="thinking",
     moves_call_text_to_reasoning=True,
+    sampling=SamplingParams(temperature=1.0, top_p=1.0),
 )

@@ -35,6 +35,9 @@ class SamplingParams:
     seed: int | None = None  # None selects a random seed
     top_k: int | None = None  # 0 disables it
     min_p: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None  # 1 disables it
 
     def with_defaults(self, defaults: "SamplingParams | None") -> "SamplingParams":
         values = {name: value for name, value in vars(self).items() if value is not None}

@@ -33,7 +33,9 @@ class Decoder:
         self._launch([s for s in sequences if not s.pending_sample], draft)
         samples = [s.pending_sample for s in sequences if s.pending_sample]
         if overlaps:
-            self._launch_batch(sequences, mx.concatenate([sample.tokens for sample in samples]), 1)
+            self._launch_batch(
+                sequences, mx.concatenate([sample.tokens for sample in samples]), True
+            )
         if len(sequences) == 1:
             self._speculator.catch_up(first.entry, first.tokens, is_idle=False)
         for sequence, sample in zip(sequences, samples, strict=True):
@@ -64,7 +66,7 @@ class Decoder:
         for sequence in (s for s in sequences if s not in batch):
             cache = sequence.entry.cache
             if cache.next_logits is not None and not sequence.uncomputed_tokens:
-                _start_sampling([sequence], [cache.next_logits], 0)
+                _start_sampling([sequence], [cache.next_logits])
                 cache.next_logits = None
                 continue
             self._runner.detach(cache)
@@ -72,16 +74,18 @@ class Decoder:
                 cache.set_rollback_point(cache.layers)
             tokens = sequence.tokens[len(cache.tokens) :] + draft
             logits = self._runner.forward(cache, tokens, is_device_idle=True)
-            _start_sampling([sequence], [logits[-len(draft) - 1 :]], 0)
+            _start_sampling([sequence], [logits[-len(draft) - 1 :]], draft=draft)
         if batch:
-            self._launch_batch(batch, mx.array([s.tokens[-1] for s in batch], mx.uint32), 0)
+            self._launch_batch(batch, mx.array([s.tokens[-1] for s in batch], mx.uint32), False)
             for sequence in batch:
                 sequence.entry.cache.tokens.append(sequence.tokens[-1])
 
-    def _launch_batch(self, sequences: list[Sequence], tokens: mx.array, lookahead: int) -> None:
-        """With `lookahead` 1, `tokens` are still being computed, so the device never idles."""
+    def _launch_batch(
+        self, sequences: list[Sequence], tokens: mx.array, is_lookahead: bool
+    ) -> None:
+        """With `is_lookahead`, `tokens` are still being computed, so the device never idles."""
         logits = self._runner.forward_batch([s.entry.cache for s in sequences], tokens)
-        _start_sampling(sequences, logits, lookahead)
+        _start_sampling(sequences, logits, is_lookahead)
 
     def _accept(self, sequence: Sequence, sample: Sample, draft: list[int], overlaps: bool) -> None:
         length = len(sequence.tokens)
@@ -96,10 +100,18 @@ class Decoder:
             self._synchronize_cache(sequence)
 
 
-def _start_sampling(sequences: list[Sequence], logits: list[mx.array], lookahead: int) -> None:
+def _start_sampling(
+    sequences: list[Sequence],
+    logits: list[mx.array],
+    is_lookahead: bool = False,
+    draft: list[int] | None = None,
+) -> None:
     arrays = []
     for sequence, rows in zip(sequences, logits, strict=True):
-        sample = sequence.sampler.sample(rows, len(sequence.tokens) + lookahead)
+        sampler, previous = sequence.sampler, sequence.pending_sample
+        pending_tokens = previous.tokens if previous and is_lookahead else None
+        adjusted = sampler.adjust_logits(rows, sequence.tokens, pending_tokens, draft or ())
+        sample = sampler.sample(adjusted, len(sequence.tokens) + is_lookahead)
         sequence.pending_sample = sample
         arrays += [sample.tokens, sample.accepted]
     mx.async_eval(arrays)

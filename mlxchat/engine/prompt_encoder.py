@@ -70,6 +70,7 @@ class PromptEncoder:
             or (token.content.strip() and token.content in self._template)
         ]
         texts = {token.content for token in control_tokens}
+        self.control_tokens = {ids_by_text[text] for text in texts} | self.eos_tokens
         # Templates search messages for the markers, even if those are not tokens.
         texts |= {m for m in (markers.start, markers.end) if not any(t in m for t in texts)}
         self._control_pattern = re.compile("|".join(re.escape(t) for t in texts if len(t) > 1))

@@ -14,6 +14,7 @@ import mlx.core as mx
 import numpy as np
 
 from mlxchat.core.request import SamplingParams
+from mlxchat.engine.logits_adjuster import LogitsAdjuster
 
 CANDIDATE_COUNT = 2  # at top-p 0.95, both are rejected once in 400 tokens
 BLOCK_SIZE = 128
@@ -37,7 +38,8 @@ class Sample:
 
 
 class Sampler:
-    def __init__(self, params: SamplingParams) -> None:
+    def __init__(self, params: SamplingParams, adjuster: LogitsAdjuster | None = None) -> None:
+        self.adjust_logits = (adjuster or LogitsAdjuster(params)).adjust_logits
         self._temperature = 1.0 if params.temperature is None else params.temperature
         self._top_p = 1.0 if params.top_p is None else params.top_p
         self._top_k, self._min_p = params.top_k or 0, params.min_p or 0.0
@@ -45,7 +47,7 @@ class Sampler:
         self.is_greedy = self._temperature < 1e-6 or self._top_p < 1e-6
 
     def sample(self, logits: mx.array, position: int, stream: int = 0) -> Sample:
-        """Each `stream` has independent noise."""
+        """`logits` come from `adjust_logits`. Each `stream` has independent noise."""
         if self.is_greedy:
             tokens, accepted = mx.argmax(logits, axis=-1), mx.array([True] * len(logits))
         else:

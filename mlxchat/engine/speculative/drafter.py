@@ -78,8 +78,10 @@ class Draft:
 
     def sample(self, logits: mx.array) -> mx.array:
         """Append a token for each row of `logits`. The returned ids are not evaluated yet."""
-        length = len(self._proposal.tokens) + sum(len(rows) for _, rows in self._unread)
-        sample = self._sampler.sample(logits, len(self.context) + length)
+        read_tokens = mx.array(self._proposal.tokens, mx.uint32)
+        drafted = mx.concatenate([read_tokens, *(sample.tokens for sample, _ in self._unread)])
+        logits = self._sampler.adjust_logits(logits, self.context, drafted)
+        sample = self._sampler.sample(logits, len(self.context) + len(drafted))
         probabilities = self._sampler.compute_probabilities(sample.logits)
         confidences = mx.take_along_axis(probabilities, sample.tokens[:, None], axis=-1)[:, 0]
         # The device starts on this step while the host builds the next.
