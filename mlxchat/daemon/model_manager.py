@@ -43,6 +43,11 @@ class _Job:
     def key(self) -> RequestKey:
         return self.client, self.command.request_id
 
+    def validate_prompt(self, model: LoadedModel) -> None:
+        """Raises UserError for an invalid prompt, which then does not wait for memory first."""
+        if isinstance(self.command, rpc.Generate):
+            model.engine.encode_prompt(self.command.request)
+
     def report_progress(self, progress: Progress) -> None:
         self.client.send(rpc.create_event_response(self.command.request_id, progress))
 
@@ -174,7 +179,10 @@ class ModelManager:
             with _report_errors(*job.key):
                 model = self.pool.find_model(job.options)
                 if not model or isinstance(job.command, rpc.Generate):
-                    is_waiting = is_blocked = is_blocked or not self._free_memory(job, model)
+                    is_blocked = is_blocked or not self._free_memory(job, model)
+                    if is_blocked and model and not job.has_reported_wait:
+                        job.validate_prompt(model)
+                    is_waiting = is_blocked
                 if not is_waiting:
                     self._start_job(job, model or self._load_model(job))
                 elif not job.has_reported_wait:

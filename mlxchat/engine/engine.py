@@ -21,12 +21,14 @@ from mlxchat.engine.answer_prober import ProberFactory
 from mlxchat.engine.cache.disk_cache import DiskCache, compute_fingerprint
 from mlxchat.engine.cache.prefix_cache import PrefixCache
 from mlxchat.engine.decoder import Decoder
+from mlxchat.engine.logprobs import LogprobReporter
 from mlxchat.engine.memory import count_bytes, wired_memory
 from mlxchat.engine.model_loader import load_model
 from mlxchat.engine.model_runner import ModelRunner
 from mlxchat.engine.output_processor import OutputProcessor
 from mlxchat.engine.prefetcher import Prefetcher
 from mlxchat.engine.prompt_encoder import EncodedPrompt, PromptEncoder
+from mlxchat.engine.raw_prompt import encode_raw_prompt
 from mlxchat.engine.sampler import Sampler
 from mlxchat.engine.scheduler import Scheduler
 from mlxchat.engine.sequence import Sequence
@@ -128,6 +130,9 @@ class Engine:
             sequence.logits_processor = self._grammar_compiler.compile_schema(
                 request, lambda: output.is_answering
             )
+        if request.top_logprobs is not None:
+            decode_token = self._grammar_compiler.decode_token
+            sequence.logprob_reporter = LogprobReporter(request.top_logprobs, decode_token)
         record_directory = disk_cache.root_directory if disk_cache else None
         sequence.prober = self._prober_factory.create_prober(request, output, record_directory)
         if disk_cache and sequence.uses_history:
@@ -195,7 +200,10 @@ class Engine:
         mx.clear_cache()
 
     def encode_prompt(self, request: GenerationRequest) -> EncodedPrompt:
-        return self.encoder.encode_request(request, self._get_context_length(request))
+        context_length = self._get_context_length(request)
+        if request.raw_prompt is not None:
+            return encode_raw_prompt(self.encoder, request.raw_prompt, context_length)
+        return self.encoder.encode_request(request, context_length)
 
     def render_prompt(self, request: GenerationRequest) -> str:
         return str(self.encoder.tokenizer.decode(self.encode_prompt(request).tokens))

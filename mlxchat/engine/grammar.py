@@ -22,6 +22,10 @@ class GrammarCompiler:
             encoder.tokenizer.backend_tokenizer.to_str(), eos_token=sorted(encoder.eos_tokens)
         )
 
+    def decode_token(self, token: int) -> bytes:
+        """The exact bytes, which may be part of a character. The logits may have padding rows."""
+        return self._tokenizer.decode_bytes([token]) if token < self._tokenizer.vocab_size else b""
+
     def compile_schema(
         self, request: GenerationRequest, is_active: Callable[[], bool]
     ) -> "GrammarProcessor":

@@ -11,6 +11,7 @@ from mlxchat.engine.answer_prober import AnswerProber
 from mlxchat.engine.cache.disk_cache import DiskCache
 from mlxchat.engine.cache.prefix_cache import CacheEntry
 from mlxchat.engine.logits_processor import LogitsProcessor
+from mlxchat.engine.logprobs import LogprobReporter
 from mlxchat.engine.output_processor import OutputProcessor
 from mlxchat.engine.sampler import Sample, Sampler
 from mlxchat.engine.speculative.proposer import VoteSource
@@ -35,6 +36,7 @@ class Sequence:
         self.request_id, self.request, self.disk_cache = request_id, request, disk_cache
         self.sampler, self.output = sampler, output
         self.logits_processor: LogitsProcessor | None = None
+        self.logprob_reporter: LogprobReporter | None = None
         self.prober: AnswerProber | None = None
         self.deferred_token: int | None = None  # sampled, but not appended until a probe has run
         self.error: Exception | None = None
@@ -143,7 +145,8 @@ class Sequence:
         if self.error:
             events.append(self.error)
         elif self.output.finish_reason:
-            events.append(ReplyFinished(self.output.finish_reason, self._get_usage()))
+            usage = self._get_usage()
+            events.append(ReplyFinished(self.output.finish_reason, usage, self.output.stop_string))
         return events
 
     def _should_probe(self, token: int) -> bool:
@@ -159,6 +162,8 @@ class Sequence:
             constrained = self.sampler.sample(logits, sample.position + row, stream=1)
             token = self.sampler.resolve_token(constrained, 0)
             self.logits_processor.try_token(token)
+        if reporter := self.logprob_reporter:
+            self.output.events.append(reporter.describe_token(sample.logits[row], token))
         self.sampled_tokens += 1
         self.resampled_tokens += token != sample.rows[row][0]
         return token
