@@ -1,10 +1,16 @@
-"""Takes every real chat template through the prompt encoder and the output processor."""
+"""Takes every family through the prompt encoder and the output processor.
+
+Our own small templates always run. The real ones are added where they are present.
+"""
 
 import functools
 import json
+import re
 from dataclasses import replace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from mlx_lm.utils import load_tokenizer
 
 from mlxchat.chat_formats.reasoning_parser import split_reply
@@ -16,12 +22,11 @@ from mlxchat.engine.grammar import GrammarCompiler
 from mlxchat.engine.prompt_encoder import PromptEncoder
 from mlxchat.protocol.openai import NO_ANSWER_PLACEHOLDER, convert_messages
 from tests.support.engine import EngineHarness
-from tests.support.families import FAMILIES
+from tests.support.families import FAMILIES, REAL_FAMILIES, expand_layers, list_layers
 from tests.support.models import create_family_model, write_tokenizer
 from tests.support.output import OutputHarness
 from tests.support.recorded import FAMILY_TEMPLATES, R1, needs_family_templates
-
-pytestmark = needs_family_templates
+from tests.support.tool_arguments import draw_arguments
 
 INTEGER = {"type": "integer"}
 ADD = ToolSpec("add", "Adds.", {"type": "object", "properties": {"a": INTEGER, "b": INTEGER}})
@@ -63,10 +68,14 @@ class FamilyHarness:
     def render_prompt(self, *messages, **fields):
         return self.start_reply(*messages, **fields).prompt
 
-    def format_call(self):
+    def format_call(self, call=None):
         """The end of the reasoning, a call, and the end of the turn."""
-        closing = self.family.closing.removesuffix("<|channel|>final<|message|>")
-        return closing + self.family.call + (self.family.call_end_token or self.family.eos_token)
+        family = self.family
+        return (
+            family.call_closing
+            + (call or family.call)
+            + (family.call_end_token or family.eos_token)
+        )
 
 
 @pytest.fixture(scope="module")
@@ -79,9 +88,10 @@ def harness(request, load_family):
     return load_family(request.param)
 
 
+@needs_family_templates
 def test_table_lists_every_template():
     paths = {*FAMILY_TEMPLATES.glob("*.jinja"), *(R1 / "templates").glob("*.jinja")}
-    assert paths == {family.template_path for family in FAMILIES.values()}
+    assert paths == {family.template_path for family in REAL_FAMILIES.values()}
 
 
 def test_format_is_selected_from_template_or_rendered_prompt(harness):
@@ -189,6 +199,40 @@ def test_call_drafted_in_reasoning_is_not_a_call(harness):
     assert (output.answer, output.calls) == ("23.", [])
 
 
+def test_call_in_reasoning_without_answer_is_reported(harness):
+    family = harness.family
+    output = harness.start_reasoning(tools=[ADD])
+    output.feed(f"So {family.call}{family.closing}{family.eos_token}")
+    assert (output.answer, output.calls, output.notices) == ("", [], ["tool_call_in_thought"])
+
+
+@settings(max_examples=40)
+@given(st.data())
+def test_arguments_round_trip(harness, data):
+    """The template writes the call, as it does for a past tool round."""
+    family, encoder = harness.family, harness.encoder
+    schema, arguments = data.draw(draw_arguments())
+    tool = ToolSpec("fs.write", "Writes.", schema)
+    if encoder.chat_format.tool_syntax:
+        parts = ToolCall("1", tool.name, json.dumps(arguments)), ToolResult("1", "RESULT")
+        prompt = harness.render_prompt(
+            create_user_message("QUESTION"), create_reply(*parts), tools=[tool]
+        )
+        reply = prompt.partition("QUESTION")[2].rpartition("RESULT")[0]
+        start = re.search(r"<\|?(seed:)?tool_call>|\[TOOL_CALLS\]| to=functions", reply)
+        end_marker = encoder.chat_format.tool_syntax.end or "}"
+        call = reply[start.start() : reply.rindex(end_marker) + len(end_marker)]
+    else:  # R1's templates cannot write a call
+        call = family.call.replace("add", tool.name).replace(
+            '{"a": 20, "b": 3}', json.dumps(arguments)
+        )
+    output = harness.start_reasoning(tools=[tool]).feed("Hm." + harness.format_call(call))
+    assert (output.answer, output.notices) == ("", [])
+    [(name, parsed_arguments)] = decode_calls(output)
+    assert name == tool.name
+    assert json.dumps(parsed_arguments, sort_keys=True) == json.dumps(arguments, sort_keys=True)
+
+
 @pytest.mark.parametrize("tools", [[ADD], [ADD, NOW]], ids=["named", "any"])
 def test_required_call_is_prefilled(harness, tools):
     family = harness.family
@@ -197,6 +241,60 @@ def test_required_call_is_prefilled(harness, tools):
     assert length > 0 and ("add" in family.call[:length]) == (len(tools) == 1)
     output.feed(family.call[length:] + (family.call_end_token or family.eos_token))
     assert (output.answer, decode_calls(output)) == ("", EXPECTED_CALLS)
+
+
+def create_message(role, content, **fields):
+    return {"role": role, "content": content, **fields}
+
+
+ASK, FOLLOW_UP = create_message("user", "QUESTION"), create_message("user", "NEXT")
+API_CALL = {"id": "1", "type": "function", "function": {"name": "add", "arguments": "{}"}}
+TOOL_ROUND = [
+    create_message("assistant", "", tool_calls=[API_CALL]),
+    create_message("tool", "RESULT", tool_call_id="1"),
+]
+IRREGULAR_HISTORIES = [
+    [ASK, *TOOL_ROUND, FOLLOW_UP],
+    [create_message("system", "RULE"), create_message("assistant", "HELLO"), ASK],
+    [ASK, create_message("assistant", ""), FOLLOW_UP],
+    [create_message("system", "RULE")],
+    [create_message("developer", "RULE"), create_message("system", "MORE"), ASK],
+    [ASK, create_message("assistant", "REPLY"), create_message("system", "RULE"), FOLLOW_UP],
+    [ASK, *TOOL_ROUND, create_message("developer", "RULE")],
+    [ASK, create_message("assistant", "REPLY"), *TOOL_ROUND],
+    [ASK, TOOL_ROUND[0], FOLLOW_UP],
+]
+
+
+def test_irregular_history_is_rendered_in_order(harness):
+    for messages in IRREGULAR_HISTORIES:
+        prompt = OutputHarness(harness.encoder, GenerationRequest(messages, tools=[ADD])).prompt
+        indices = [prompt.index(message["content"]) for message in messages if message["content"]]
+        assert indices == sorted(indices)
+
+
+@pytest.mark.parametrize("name", list_layers("qwen3.5"))
+def test_lenient_template_gets_no_placeholder(load_family, name):
+    request = GenerationRequest([ASK, *TOOL_ROUND, FOLLOW_UP], tools=[ADD])
+    assert NO_ANSWER_PLACEHOLDER not in OutputHarness(load_family(name).encoder, request).prompt
+
+
+def test_reasoning_that_a_client_sends_back_is_omitted(harness):
+    reply = create_message("assistant", "REPLY", reasoning_content="SECRET")
+    tool_round = [TOOL_ROUND[0] | {"reasoning_content": "SECRET"}, TOOL_ROUND[1]]
+    request = GenerationRequest([ASK, *tool_round, reply, FOLLOW_UP], tools=[ADD])
+    assert "SECRET" not in OutputHarness(harness.encoder, request).prompt
+
+
+@pytest.mark.parametrize("name", list_layers("smollm3"))
+def test_smollm3_switch_must_be_a_separate_word(load_family, name):
+    def render_prompt(system_text):
+        request = GenerationRequest([create_message("system", system_text), ASK])
+        return OutputHarness(load_family(name).encoder, request).prompt
+
+    text = "See src/thinker.py, /no_thinking, a/system_override and </think>."
+    assert text in render_prompt(text) and render_prompt(text).endswith("assistant\n")
+    assert render_prompt("Be brief. /no_think").endswith("</think>\n")
 
 
 def test_pasted_markers_stay_text(harness):
@@ -248,15 +346,22 @@ def test_schema_does_not_constrain_a_tool_call(harness):
 
 @pytest.mark.parametrize(
     ("name", "effort", "expected_text"),
-    [
-        ("openai-gpt-oss-120b", None, "Reasoning: medium"),
-        ("openai-gpt-oss-120b", "high", "Reasoning: high"),
-        ("openai-gpt-oss-120b", "none", "Reasoning: low"),
-        ("Qwen3.8", "low", "Reasoning effort is set to low"),
-        ("Qwen4-35B-A3B", "xhigh", "Reasoning effort is set to xhigh"),
-        ("Qwen4-35B-A3B", "off", "Reasoning effort is set to off"),
-        ("google-gemma-4-31B-it", None, "<|think|>"),
-    ],
+    expand_layers(
+        [
+            ("gpt-oss", None, "Reasoning: medium"),
+            ("gpt-oss", "high", "Reasoning: high"),
+            ("gpt-oss", "none", "Reasoning: low"),
+            ("gpt-oss", "minimal", "Reasoning: low"),
+            ("gpt-oss", "xhigh", "Reasoning: high"),
+            ("qwen3.8", "low", "Reasoning effort is set to low"),
+            ("qwen3.8", "minimal", "Reasoning effort is set to low"),
+            ("qwen3.8", "high", "Reasoning effort is set to xhigh"),
+            ("qwen4", "medium", "Reasoning effort is set to high"),
+            ("qwen4", "max", "Reasoning effort is set to xhigh"),
+            ("qwen4", "off", "<think></think>"),
+            ("gemma4", None, "<|think|>"),
+        ]
+    ),
 )
 def test_reasoning_effort_reaches_the_template(load_family, name, effort, expected_text):
     output = load_family(name).start_reply(reasoning_effort=effort)
@@ -265,13 +370,14 @@ def test_reasoning_effort_reaches_the_template(load_family, name, effort, expect
 
 def test_unsupported_reasoning_effort_is_reported(load_family):
     assert load_family("qwen3").start_reply(reasoning_effort="low").notices == ["effort_ignored"]
-    for name in "openai-gpt-oss-120b", "Qwen3.8":
+    for name in *list_layers("gpt-oss"), *list_layers("qwen3.8"):
         with pytest.raises(UserError, match="medium"):
             load_family(name).start_reply(reasoning_effort="extreme")
 
 
-def test_gpt_oss_can_call_a_tool_after_its_reasoning_is_closed(load_family):
-    harness = load_family("openai-gpt-oss-120b")
+@pytest.mark.parametrize("name", list_layers("gpt-oss"))
+def test_gpt_oss_can_call_a_tool_after_its_reasoning_is_closed(load_family, name):
+    harness = load_family(name)
     start = functools.partial(
         harness.start_reasoning, tools=[ADD], stopping=StoppingParams(reasoning_budget=0)
     )
@@ -280,7 +386,7 @@ def test_gpt_oss_can_call_a_tool_after_its_reasoning_is_closed(load_family):
     assert start().feed(harness.family.opening).forced_text.endswith(harness.family.closing)
 
 
-@pytest.mark.parametrize("name", ["google-gemma-4-31B-it", "openai-gpt-oss-120b"])
+@pytest.mark.parametrize("name", ["gemma4", "gpt-oss"])
 def test_scripted_model_runs_in_the_engine(name, tmp_path):
     engine = EngineHarness(create_family_model(tmp_path, FAMILIES[name], "Halve it.", "Four."))
     request = create_request()

@@ -1,6 +1,6 @@
 import json
 import re
-import shutil
+from datetime import date
 
 import pytest
 from hypothesis import given
@@ -9,18 +9,28 @@ from mlx_lm.utils import load_tokenizer
 from tokenizers import decoders
 
 from mlxchat.core.chat import Message, Reasoning, Text, ToolCall, ToolResult
-from mlxchat.core.errors import UserError
+from mlxchat.core.errors import ErrorCode, UserError
 from mlxchat.core.request import GenerationRequest, ToolSpec
 from mlxchat.engine.model_loader import load_model
 from mlxchat.engine.prompt_encoder import PromptEncoder
+from mlxchat.engine.token_bound import estimate_oversized_tokens
 from mlxchat.protocol.openai import convert_messages
-from tests.support.models import CONTROL_TOKENS, create_random_model, write_tokenizer
+from tests.support.families import FAMILIES, list_layers
+from tests.support.models import (
+    ASSISTANT,
+    BOS,
+    CONTROL_TOKENS,
+    EOS,
+    USER,
+    create_random_model,
+    write_tokenizer,
+)
 from tests.support.output import OutputHarness
+from tests.support.r1_tokenizer import load_r1_tokenizer
 from tests.support.recorded import R1, needs_r1, read_traces
-from tests.support.replies import create_request
+from tests.support.replies import create_request, create_turn
 
-BOS, EOS, USER, ASSISTANT, THINK_START = 151646, 151643, 151644, 151645, 151648
-R1_TEMPLATES = ["r1-distill-qwen.2025-01", "r1-distill-qwen.2025-02", "r1-0528-qwen3-8b"]
+R1_TEMPLATES = [name for name, family in FAMILIES.items() if family.format_name == "DeepSeek-R1"]
 ADD = ToolSpec("add", "Add two numbers", {"type": "object"})
 
 
@@ -38,21 +48,21 @@ def encode_messages(encoder, *messages, system=None, tools=()):
 
 
 @pytest.fixture(scope="module")
-def r1_tokenizer():
-    return load_tokenizer(R1 / "qwen-1.5b")
+def r1_tokenizer(tmp_path_factory):
+    return load_r1_tokenizer(tmp_path_factory.mktemp("tokenizer"))
 
 
 @pytest.fixture
 def create_r1_encoder(r1_tokenizer):
-    def create_encoder(name="r1-distill-qwen.2025-02"):
-        r1_tokenizer.chat_template = (R1 / "templates" / f"{name}.jinja").read_text("utf-8")
+    def create_encoder(name="r1"):
+        r1_tokenizer.chat_template = FAMILIES[name].read_template()
         return PromptEncoder(r1_tokenizer)
 
     return create_encoder
 
 
 @needs_r1
-@pytest.mark.parametrize("name", [*R1_TEMPLATES, "r1-distill-llama"])
+@pytest.mark.parametrize("name", R1_TEMPLATES)
 def test_r1_templates_render_reference_prompts(create_r1_encoder, name):
     encoder = create_r1_encoder(name)
     golden = json.loads((R1 / "templates/golden/r1-distill-qwen.2025-02.json").read_text("utf-8"))
@@ -62,16 +72,16 @@ def test_r1_templates_render_reference_prompts(create_r1_encoder, name):
         path = [Message(m["role"], None, [Text(m["content"])]) for m in messages[bool(system) :]]
         tokens = encode_messages(encoder, *path, system=system)
         assert tokens == encoder.encode(case["expected"])
-        assert (tokens[0], tokens.count(BOS), tokens.count(THINK_START)) == (BOS, 1, 1)
+        bos, think_start = encoder.encode(f"{BOS}<think>")
+        assert (tokens[0], tokens.count(bos), tokens.count(think_start)) == (bos, 1, 1)
 
 
-@needs_r1
 def test_token_ids_equal_apply_chat_template(create_r1_encoder):
     encoder = create_r1_encoder()
-    for trace in read_traces()[::4]:
-        user_text, answer = (
-            re.sub("</?think>", "", trace[key][-3000:]) for key in ("prompt", "output")
-        )
+    pairs = [(" What is\n\n2 + 2? ", "\nIt is 4.\n\n"), ("你好 <", "｜ 🤔")]
+    pairs += [(t["prompt"], t["output"]) for t in (read_traces()[::4] if R1.is_dir() else ())]
+    for pair in pairs:
+        user_text, answer = (re.sub("</?think>", "", text[-3000:]) for text in pair)
         path = (
             create_user_message(user_text),
             create_reply(Text(answer)),
@@ -82,8 +92,7 @@ def test_token_ids_equal_apply_chat_template(create_r1_encoder):
         assert encode_messages(encoder, *path) == expected
 
 
-@needs_r1
-@pytest.mark.parametrize("name", [*R1_TEMPLATES, "qwen3", "qwq-32b"])
+@pytest.mark.parametrize("name", FAMILIES)
 def test_past_reasoning_is_omitted_and_past_answers_are_complete(create_r1_encoder, name):
     encoder, answer = create_r1_encoder(name), "Blue. Close with </think> and go on."
     path = (
@@ -95,10 +104,9 @@ def test_past_reasoning_is_omitted_and_past_answers_are_complete(create_r1_encod
     text = encoder.tokenizer.decode(encode_messages(encoder, *path))
     assert "MARKER-OWL" not in text
     assert answer in text
-    assert text.index("Stopped") < text.index("[no answer]") < text.index("Next")
+    assert text.index("Stopped") < text.index("[no answer]") < text.rindex("Next")
 
 
-@needs_r1
 @given(
     st.lists(
         st.sampled_from([*CONTROL_TOKENS, "<", "｜", ">", " ", "\n", "think", "你"]), min_size=1
@@ -113,19 +121,11 @@ def test_control_tokens_in_messages_are_escaped(create_r1_encoder, fragments):
         create_user_message("x"),
         system=user_text,
     )
-    assert [t for t in tokens if t >= EOS] == [
-        BOS,
-        USER,
-        ASSISTANT,
-        EOS,
-        USER,
-        ASSISTANT,
-        THINK_START,
-    ]
+    control_tokens = [t for t in tokens if t in encoder.tokenizer.added_tokens_decoder]
+    assert control_tokens == encoder.encode(f"{BOS}{USER}{ASSISTANT}{EOS}{USER}{ASSISTANT}<think>")
     assert encoder.tokenizer.decode(tokens).count(user_text) >= 3
 
 
-@needs_r1
 @pytest.mark.parametrize("name", R1_TEMPLATES)
 def test_tool_rounds_are_rendered_in_r1_syntax(create_r1_encoder, name):
     encoder = create_r1_encoder(name)
@@ -138,15 +138,12 @@ def test_tool_rounds_are_rendered_in_r1_syntax(create_r1_encoder, name):
     assert "Add two numbers" in text
     assert text.count("<｜tool▁calls▁end｜><｜end▁of▁sentence｜><｜tool▁outputs▁begin｜>") == 2
     assert text.endswith("2<｜tool▁output▁end｜><｜tool▁outputs▁end｜><｜Assistant｜><think>\n")
-    assert tokens.count(USER) == 1
+    assert tokens.count(*encoder.encode(USER)) == 1
 
 
-@needs_r1
-def test_qwen3_uses_its_own_tool_syntax(tmp_path):
-    directory = shutil.copytree(R1 / "qwen-1.5b", tmp_path / "qwen", copy_function=shutil.copyfile)
-    directory.chmod(0o700)
-    shutil.copyfile(R1 / "templates" / "qwen3.jinja", directory / "chat_template.jinja")
-    encoder = PromptEncoder(load_tokenizer(directory))
+@pytest.mark.parametrize("name", [*list_layers("qwen3"), *list_layers("smollm3")])
+def test_json_family_uses_its_own_tool_syntax(create_r1_encoder, name):
+    encoder = create_r1_encoder(name)
     rounds = create_reply(ToolCall("a", "add", '{"a": 1}'), ToolResult("a", "1"))
     tokens = encode_messages(encoder, create_user_message("<tool_call>quoted"), rounds, tools=[ADD])
     text = encoder.tokenizer.decode(tokens)
@@ -155,6 +152,51 @@ def test_qwen3_uses_its_own_tool_syntax(tmp_path):
     parser = encoder.create_tool_call_parser(GenerationRequest([], tools=[ADD]))
     parser.feed('<tool_call>\n{"name": "add", "arguments": {"a": 2}}\n</tool_call>')
     assert [(c.name, json.loads(c.arguments)) for c in parser.finish()[1]] == [("add", {"a": 2})]
+
+
+@pytest.mark.parametrize(
+    ("variable", "date_format"), [("date_string", "%d %b %Y"), ("current_date", "%Y-%m-%d")]
+)
+def test_template_gets_the_current_date(tmp_path, variable, date_format):
+    write_tokenizer(tmp_path, f"{{{{ {variable} | default('26 Jul 2024') }}}}", CONTROL_TOKENS)
+    dates = [date.today()]
+    prompt = OutputHarness(PromptEncoder(load_tokenizer(tmp_path)), create_request()).prompt
+    assert prompt in [day.strftime(date_format) for day in (*dates, date.today())]
+
+
+@pytest.fixture
+def encoded_lengths(monkeypatch):
+    """The length of each text that is tokenized."""
+    lengths, encode = [], PromptEncoder.encode
+    monkeypatch.setattr(
+        PromptEncoder, "encode", lambda self, text: lengths.append(len(text)) or encode(self, text)
+    )
+    return lengths
+
+
+@pytest.mark.parametrize("truncate_history", [True, False])
+@pytest.mark.parametrize("unit", ["two red kites ", "-", "你", "<think>"])
+def test_oversized_message_is_refused_without_tokenizing_it(
+    create_r1_encoder, encoded_lengths, unit, truncate_history
+):
+    messages = [{"role": "user", "content": unit * (8_000_000 // len(unit))}]
+    request = GenerationRequest(messages, truncate_history=truncate_history)
+    with pytest.raises(UserError, match="context holds 8,192") as error:
+        create_r1_encoder().encode_request(request, 8192)
+    assert error.value.code is ErrorCode.CONTEXT_LENGTH_EXCEEDED
+    assert sum(encoded_lengths) < 1_200_000
+
+
+def test_oversized_old_turn_is_dropped_without_tokenizing_it(create_r1_encoder, encoded_lengths):
+    request = create_request(history=[create_turn("two red kites " * 600_000, "Yes.")])
+    assert create_r1_encoder().encode_request(request, 8192).notices[0].kind == "turns_dropped"
+    assert sum(encoded_lengths) < 1_200_000
+
+
+def test_long_message_of_few_tokens_is_accepted(create_r1_encoder):
+    encoder, text = create_r1_encoder(), "<think>" * 20_000
+    assert estimate_oversized_tokens(text, len(encoder.encode(text)), encoder.encode) is None
+    assert estimate_oversized_tokens(text, 8000, encoder.encode) > 8000
 
 
 def test_tokenizer_that_corrupts_text_is_reported(tmp_path, monkeypatch):

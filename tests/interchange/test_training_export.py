@@ -9,7 +9,8 @@ from mlxchat.core.errors import UserError
 from mlxchat.interchange.exporter import render_chat
 from mlxchat.protocol.openai import NO_ANSWER_PLACEHOLDER
 from tests.support.chats import append_message, create_chat, create_full_chat
-from tests.support.recorded import FAMILY_TEMPLATES, R1, needs_family_templates, needs_r1
+from tests.support.families import FAMILIES
+from tests.support.r1_tokenizer import load_r1_tokenizer
 
 
 def test_stopped_reply_stays_a_turn_and_the_example_ends_with_an_answer():
@@ -60,10 +61,8 @@ def test_r1_text_has_reasoning_and_escapes_control_tokens():
 
 
 @pytest.fixture(scope="module")
-def r1_tokenizer():
-    from transformers import AutoTokenizer
-
-    return AutoTokenizer.from_pretrained(R1 / "qwen-1.5b")
+def r1_tokenizer(tmp_path_factory):
+    return load_r1_tokenizer(tmp_path_factory.mktemp("tokenizer"))
 
 
 def load_training_tokens(chat, export_format, tokenizer):
@@ -75,7 +74,6 @@ def load_training_tokens(chat, export_format, tokenizer):
     return dataset.process(dataset[0])[0]
 
 
-@needs_r1
 def test_r1_trains_on_its_reasoning_and_tool_calls(r1_tokenizer):
     tokens = load_training_tokens(create_full_chat(), "r1", r1_tokenizer)
     text = r1_tokenizer.decode(tokens)
@@ -87,18 +85,16 @@ def test_r1_trains_on_its_reasoning_and_tool_calls(r1_tokenizer):
     assert tokens[-1] == r1_tokenizer.eos_token_id != tokens[-2]
 
 
-@needs_family_templates
-def test_jsonl_loads_under_every_template(r1_tokenizer, monkeypatch):
+# R1-0528 needs arguments as JSON text, so the r1 format serves that model.
+@pytest.mark.parametrize("name", [name for name in FAMILIES if "r1-0528" not in name])
+def test_jsonl_loads_under_every_template(r1_tokenizer, name):
     chat = create_full_chat()
     append_message(chat, "user", "stopped next")
     append_message(chat, "assistant", Reasoning("Hm"), finish_reason="stopped")
     append_message(chat, "user", "last question")
     append_message(chat, "assistant", Reasoning("last reasoning"), "last answer")
-    for path in [*FAMILY_TEMPLATES.glob("*.jinja"), *R1.glob("templates/*.jinja")]:
-        if path.name.startswith("r1-0528"):
-            continue  # it needs arguments as JSON text, so the r1 format serves this model
-        monkeypatch.setattr(r1_tokenizer, "chat_template", path.read_text(encoding="utf-8"))
-        text = r1_tokenizer.decode(load_training_tokens(chat, "jsonl", r1_tokenizer))
-        assert "last answer" in text, path.name
-        if path.name.startswith("Qwen3.5"):
-            assert "221/13" in text and "last reasoning" in text
+    r1_tokenizer.chat_template = FAMILIES[name].read_template()
+    text = r1_tokenizer.decode(load_training_tokens(chat, "jsonl", r1_tokenizer))
+    assert "last answer" in text
+    if "qwen3.5" in name.lower():
+        assert "221/13" in text and "last reasoning" in text

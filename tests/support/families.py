@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from huggingface_hub import try_to_load_from_cache
+
 from tests.support.models import CONTROL_TOKENS
 from tests.support.recorded import FAMILY_TEMPLATES, R1
 
@@ -26,7 +28,14 @@ class Family:
 
     @property
     def last_closing_token(self):
-        return next(token for token in self.control_tokens if self.closing.endswith(token))
+        return next(
+            (token for token in self.control_tokens if self.closing.endswith(token)), self.end_token
+        )
+
+    @property
+    def call_closing(self):
+        """What the model writes between its reasoning and a call."""
+        return self.closing.removesuffix("<|channel|>final<|message|>")
 
     def read_template(self):
         return self.template_path.read_text(encoding="utf-8")
@@ -138,7 +147,7 @@ _OTHER_TEMPLATES = {
         disabled_suffix="</seed:think>",
     ),
 }
-FAMILIES = {
+REAL_FAMILIES = {
     name: replace(family, template_path=directory / f"{name}.jinja")
     for directory, table in [
         (R1 / "templates", _R1_TEMPLATES),
@@ -146,3 +155,52 @@ FAMILIES = {
     ]
     for name, family in table.items()
 }
+_SMOLLM3_PATH = try_to_load_from_cache("HuggingFaceTB/SmolLM3-3B", "chat_template.jinja")
+_SMOLLM3 = replace(
+    _QWEN3,
+    format_name="SmolLM3",
+    closing="\n</think>\n",
+    replays_reasoning=False,
+    template_path=Path(_SMOLLM3_PATH if isinstance(_SMOLLM3_PATH, str) else "SmolLM3-3B.jinja"),
+)
+
+# Each of our own small templates has the traits of a real one, and is tested without it.
+_REAL_NAMES = {
+    "r1": "r1-distill-qwen.2025-02",
+    "r1-unopened": "r1-distill-qwen.2025-01",
+    "qwen3": "qwen3",
+    "qwen3.5": "Qwen3.5-4B",
+    "qwen3.8": "Qwen3.8",
+    "qwen4": "Qwen4-35B-A3B",
+    "nemotron": "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16",
+    "glm": "GLM-4.7-Flash",
+    "gpt-oss": "openai-gpt-oss-120b",
+    "gemma4": "google-gemma-4-31B-it",
+    "ministral": "mistralai-Ministral-3-14B-Reasoning-2512",
+    "mistral": "Mistral-Small-3.2-24B-Instruct-2506",
+    "seed-oss": "ByteDance-Seed-OSS",
+    "smollm3": "SmolLM3-3B",
+}
+_ALL_REAL_FAMILIES = REAL_FAMILIES | {"SmolLM3-3B": _SMOLLM3}
+SMALL_FAMILIES = {
+    name: replace(
+        _ALL_REAL_FAMILIES[real_name],
+        template_path=Path(__file__).with_name("templates") / f"{name}.jinja",
+    )
+    for name, real_name in _REAL_NAMES.items()
+}
+FAMILIES = SMALL_FAMILIES | {
+    f"real:{name}": family
+    for name, family in _ALL_REAL_FAMILIES.items()
+    if family.template_path.is_file()
+}
+
+
+def list_layers(name):
+    """The names in FAMILIES of the small template `name`, and of its real one if present."""
+    return [key for key in (name, f"real:{_REAL_NAMES[name]}") if key in FAMILIES]
+
+
+def expand_layers(cases):
+    """Each of `cases`, whose first item names a small template, for both of its layers."""
+    return [(key, *values) for name, *values in cases for key in list_layers(name)]
