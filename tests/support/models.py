@@ -139,6 +139,25 @@ def create_reconsidering_model(directory, probe_answer, answer):
     return _write_weights(directory, chain.create_weights(), 16, "bfloat16")
 
 
+def create_once_reconsidering_model(directory, probe_answer, answer, closes_reasoning=True):
+    """A model of no known family that writes one "Wait", late enough for a probe, and answers."""
+    chain = _MarkovChain(CONTROL_TOKENS)
+    chain.vocabulary.append("Wait")
+    paragraph = " ".join(f"Step {number} holds." for number in range(90)) + " "
+    after_probe = "</think>" if closes_reasoning else chain.add_text(" Or not.", EOS)
+    chain.successors |= {
+        _NEWLINE: chain.add_text(paragraph, "Wait"),
+        "Wait": chain.add_text(", it is right.", "</think>"),
+        PROBE_SUFFIX[-1]: chain.add_text(f"{{{probe_answer}}}", after_probe),
+        "</think>": _BLANK_LINE,
+        _BLANK_LINE: chain.add_text(answer, EOS),
+        None: EOS,
+    }
+    template = PREFILLING_TEMPLATE.replace(".split('</think>')[-1]", "")
+    write_tokenizer(directory, template, CONTROL_TOKENS, chain.vocabulary)
+    return _write_weights(directory, chain.create_weights(), 16, "bfloat16")
+
+
 def create_family_model(directory, family, reasoning, answer):
     """A scripted model with the template and markers of a `tests.support.families.Family`."""
     chain = _MarkovChain(family.control_tokens)
