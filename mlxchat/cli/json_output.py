@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from mlxchat.core.chat import Message, Usage
+from mlxchat.core.chat import Message, Notice, Usage
 from mlxchat.protocol.openai import convert_usage
 from mlxchat.utils.sanitize import encode_json
 
@@ -31,7 +31,7 @@ def encode_completion(chat_id: str, replies: Sequence[Message], load_seconds: fl
         },
     }
     optional_fields = {
-        "notices": [{"kind": notice.kind, "text": notice.text} for notice in reply.notices],
+        "notices": [_convert_notice(notice) for notice in reply.notices],
         "tool_calls": [
             {
                 "name": call.name,
@@ -43,6 +43,11 @@ def encode_completion(chat_id: str, replies: Sequence[Message], load_seconds: fl
         ],
     }
     return encode_json(completion | {key: rows for key, rows in optional_fields.items() if rows})
+
+
+def _convert_notice(notice: Notice) -> dict[str, str]:
+    detail = {"detail": notice.detail} if notice.detail else {}
+    return {"kind": notice.kind, "text": notice.text, **detail}
 
 
 def _convert_choice(index: int, reply: Message) -> dict[str, Any]:

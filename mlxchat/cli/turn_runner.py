@@ -13,8 +13,9 @@ from mlxchat.cli.approval import prompt_for_approval
 from mlxchat.cli.json_output import encode_completion, is_reply_complete
 from mlxchat.cli.output import EventPrinter, write_text
 from mlxchat.core.chat import Attachment, Message
-from mlxchat.core.errors import UserError
+from mlxchat.core.errors import ErrorCode, UserError
 from mlxchat.core.events import ModelInfo, ReplyStarted, VoteFinished
+from mlxchat.session.context.attachments import LONG_INPUT_REMEDIES
 from mlxchat.session.manager import SessionManager
 from mlxchat.session.session import ChatSession, EventStream
 
@@ -39,27 +40,34 @@ class TurnRunner:
         manager.on_progress = lambda _, progress: printer.print_progress(progress)
         manager.on_save_error = lambda _, error: printer.print_notice(str(error), is_urgent=True)
 
-    async def send_message(self, text: str, attachments: Sequence[Attachment]) -> int:
-        events = self._session.send_message(text, prompt_for_approval, attachments)
-        await self._list_attachments(attachments)
-        return await self._print_reply(events, is_sampled=self._session.settings.samples > 1)
+    async def send_message(self, piped_text: str, prompt: str, files: Sequence[Attachment]) -> int:
+        settings = self._session.settings
+        text, files = await self._fit_input(piped_text, prompt, files)
+        events = self._session.send_message(text, prompt_for_approval, files)
+        try:
+            return await self._print_reply(events, is_sampled=settings.samples > 1)
+        except UserError as error:
+            is_too_long = error.code is ErrorCode.CONTEXT_LENGTH_EXCEEDED
+            if not (is_too_long and (piped_text or files) and settings.long_input == "refuse"):
+                raise
+            remedies = [*error.remedies, *LONG_INPUT_REMEDIES]
+            raise UserError(error.cause, error.code, remedies) from error
 
     async def continue_reply(self, reply: Message) -> int:
         return await self._print_reply(self._session.continue_reply(reply, prompt_for_approval))
 
-    async def print_prompt(self, text: str, attachments: Sequence[Attachment]) -> int:
+    async def print_prompt(self, piped_text: str, prompt: str, files: Sequence[Attachment]) -> int:
         from mlxchat.backends.local import LocalBackend
 
         session = self._session
         if not isinstance(backend := session.backend_manager.backend, LocalBackend):
             raise UserError("A server builds its own prompt. Use --show-prompt with --local.")
+        text, files = await self._fit_input(piped_text, prompt, files)
         text = session.settings.apply_template(text)
-        message = session.create_user_message(text, attachments, session.chat.head)
-        await session.backend_manager.load()
-        await self._list_attachments(attachments)
-        prompt = await backend.render_prompt(await session.build_request(message))
+        message = session.create_user_message(text, files, session.chat.head)
+        rendered_prompt = await backend.render_prompt(await session.build_request(message))
         self._printer.end_line()
-        write_text(sys.stdout, prompt)
+        write_text(sys.stdout, rendered_prompt)
         return 0
 
     async def run_until_signal(self, run_turn: Callable[[], Awaitable[int]]) -> int:
@@ -97,17 +105,23 @@ class TurnRunner:
             signal.signal(signal.SIGHUP, signal.SIG_IGN if stop_signal else hangup_handler)
         return 128 + stop_signal
 
-    async def _list_attachments(self, attachments: Sequence[Attachment]) -> None:
-        if not attachments:
-            return
-        from mlxchat.documents.token_budget import check_attachments_fit
-
-        info = await self._session.backend_manager.load()
-        self._record_load_time()
-        token_counts = [await self._session.count_tokens(file) for file in attachments]
-        check_attachments_fit(attachments, token_counts, info.context)
-        is_estimated = bool(self._session.settings.server)
-        self._printer.print_attachments(attachments, token_counts, is_estimated)
+    async def _fit_input(
+        self, piped_text: str, prompt: str, files: Sequence[Attachment]
+    ) -> tuple[str, Sequence[Attachment]]:
+        """Piped text goes before the prompt, or becomes a file if it is searched or scanned."""
+        session, piped_file = self._session, Attachment("stdin", piped_text)
+        if piped_text and session.settings.long_input != "refuse":
+            files = [piped_file, *files]
+        if files:
+            await session.backend_manager.load()
+            self._record_load_time()
+            files = await session.fit_attachments(prompt, files)
+            if files[0] is piped_file:
+                files = files[1:]
+            elif session.settings.long_input != "refuse":
+                piped_text = ""
+            self._printer.print_attachments(files, *await session.count_tokens(files))
+        return "\n\n".join(filter(None, [piped_text, prompt])), files
 
     async def _print_reply(self, events: EventStream, is_sampled: bool = False) -> int:
         session = self._session

@@ -122,6 +122,15 @@ class Settings:
         "Most tokens in prompt and reply.  [default: what fits]",
         Scope.WINDOW | Scope.SERVE,
     )
+    compact: bool = declare(
+        True, help="Summarize the turns that leave the context.  [default: on]", scope=Scope.WINDOW
+    )
+    long_input: Literal["refuse", "search", "scan"] = declare(
+        "refuse",
+        "refuse|search|scan",
+        "For files that do not fit: send matching passages, or read all in parts.",
+        Scope.WINDOW,
+    )
     stop: tuple[_NonEmptyText, ...] = declare(
         (), "TEXT", "End the answer at this text. Repeats.", Scope.WINDOW, is_off_when_unset=True
     )

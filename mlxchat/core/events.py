@@ -42,6 +42,7 @@ class Stage(enum.Enum):
     QUEUED = "queued"
     PREFILL = "prefill"
     SAMPLING = "sampling"  # of several samples
+    NOTES = "notes"  # the model summarizes turns or scans files
 
 
 class Progress(Struct, frozen=True):

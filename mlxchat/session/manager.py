@@ -43,6 +43,7 @@ class SessionManager:
             self._create_backend_manager,
             self._update_shared_settings,
             lambda session, error: self.on_save_error(session, error),
+            lambda session, progress: self.on_progress(session, progress),
         )
 
     def open_initial_session(self, chat_reference: str | None = None) -> ChatSession:
@@ -121,6 +122,7 @@ class SessionManager:
         is_open = self.sessions.get(session.chat.id) is session
         if is_open:
             del self.sessions[session.chat.id]
+            session.cancel_compaction()
         return is_open
 
     def _create_backend_manager(self, settings: Settings) -> BackendManager:

@@ -7,15 +7,36 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mlxchat.backends.base import BackendCapabilities
-from mlxchat.core.chat import Attachment, Chat, Message, Notice, Part, Reasoning, Text, Usage
+from mlxchat.core.chat import (
+    Attachment,
+    Chat,
+    LongInputMode,
+    Message,
+    Notice,
+    Part,
+    Reasoning,
+    Summary,
+    Text,
+    Usage,
+)
 from mlxchat.core.config import PER_CHAT_KEYS, Settings, SettingsLayer, merge_settings
 from mlxchat.core.errors import EngineCrashError, SaveError, UserError
-from mlxchat.core.events import Event, ModelInfo, ReplyFinished, ReplyStarted, VoteFinished
+from mlxchat.core.events import (
+    Event,
+    ModelInfo,
+    Progress,
+    ReplyFinished,
+    ReplyStarted,
+    VoteFinished,
+)
 from mlxchat.core.json_schema import read_json_schema
 from mlxchat.core.request import GenerationRequest
-from mlxchat.protocol.openai import convert_messages, format_user_message
+from mlxchat.protocol.openai import convert_messages
 from mlxchat.session.autosave import Autosaver
 from mlxchat.session.backend_manager import BackendManager
+from mlxchat.session.context.attachments import count_attachments, fit_attachments
+from mlxchat.session.context.budget import TokenCounter
+from mlxchat.session.context.prompt_builder import ContextCache, PromptBuilder
 from mlxchat.session.sampled_turn import SampledTurn, check_sample_settings
 from mlxchat.session.settings import SettingsResolver
 from mlxchat.session.tool_host import ToolHost
@@ -42,6 +63,7 @@ class SessionContext:
     create_backend_manager: Callable[[Settings], BackendManager]
     update_shared_settings: Callable[[SettingsLayer], Awaitable[None]]
     on_save_error: Callable[["ChatSession", SaveError], None]
+    on_progress: Callable[["ChatSession", Progress], None]
 
 
 class ChatSession:
@@ -61,10 +83,16 @@ class ChatSession:
         self._autosaver = Autosaver(self.store, chat, lambda e: context.on_save_error(self, e))
         self._turn: Turn | SampledTurn | None = None
         self._approved_tools: set[tuple[str, str]] = set()
+        self._context_cache = ContextCache()
+        self._compaction: asyncio.Task[Any] | None = None
 
     @property
     def active_reply(self) -> Message | None:
         return self._turn.reply if self._turn else None
+
+    @property
+    def is_compacting(self) -> bool:
+        return self._compaction is not None
 
     @property
     def has_save_error(self) -> bool:
@@ -115,8 +143,9 @@ class ChatSession:
     def continue_reply(self, reply: Message, approve: "Approver") -> EventStream:
         if reply.role != "assistant" or reply.finish_reason == "stop":
             raise UserError("Only a reply that was stopped or cut off can be continued.")
-        if any(message.parent == reply.id for message in self.chat.messages.values()):
-            # Later turns depend on its present text, so they stay with this version.
+        has_children = any(message.parent == reply.id for message in self.chat.messages.values())
+        if has_children or reply.id in self.chat.summaries:
+            # Later turns and summaries depend on its present text, so they stay with this version.
             reply = Message("assistant", reply.parent, reply.copy().parts, usage=reply.usage)
         return self._run_turn(reply, approve, overrides={})
 
@@ -142,7 +171,7 @@ class ChatSession:
     def create_user_message(
         self, text: str, attachments: Sequence[Attachment], parent_id: str | None
     ) -> Message:
-        length = len(text) + sum(len(attachment.text) for attachment in attachments)
+        length = len(text) + sum(len(file.text) for file in attachments if not file.long_input)
         if length > MAX_MESSAGE_CHARACTERS:
             raise UserError(
                 f"The message has {length:,} characters and the limit is "
@@ -153,38 +182,69 @@ class ChatSession:
             parts.append(Text(replace_surrogates(text)))
         return Message("user", parent_id, parts)
 
-    async def build_request(
-        self, last_message: Message, overrides: SettingsLayer | None = None
-    ) -> GenerationRequest:
-        """The branch that ends with `last_message`, which need not be in the chat."""
-        settings = dataclasses.replace(self.settings, **overrides or {})
-        path = [*self.chat.get_path_to(last_message.parent), last_message]
-        return GenerationRequest(
-            convert_messages(path, settings.system),
-            settings.sampling,
-            settings.stopping,
-            tools=await self.tool_registry.get_specs() if settings.tools else [],
-            context_length=settings.context,
-            cache_key=self.chat.id,
-            answer_preview=settings.answer_preview,
-            reasoning_effort=settings.reasoning_effort,
-            response_schema=await _load_schema(settings.schema),
+    async def fit_attachments(
+        self, text: str, attachments: Sequence[Attachment], mode: LongInputMode | None = None
+    ) -> list[Attachment]:
+        """Mark those that do not fit with `mode`, or else the setting's. Raises LongInputError."""
+        if not mode and self.settings.long_input != "refuse":
+            mode = self.settings.long_input
+        builder = await self._create_prompt_builder()
+        return await fit_attachments(
+            builder.counter, await builder.get_budget(), text, attachments, mode
         )
+
+    async def count_tokens(self, attachments: Sequence[Attachment]) -> tuple[list[int], bool]:
+        """Each file's count, and whether the counts are estimates."""
+        return await count_attachments(await self._get_token_counter(), attachments)
+
+    async def build_request(self, user_message: Message) -> GenerationRequest:
+        """The request that sending `user_message` would make. Nothing is saved."""
+        builder = dataclasses.replace(await self._create_prompt_builder(), on_summary=lambda: None)
+        request, _ = await builder.build_request(self._get_path(user_message), may_summarize=True)
+        return request
 
     async def prefetch(self, user_message: Message) -> None:
         """Prefill the chat and an unsent message, so that the reply starts sooner."""
-        if not self._turn and not self.settings.server:
-            request = await self.build_request(user_message, {"schema": None})
-            self.backend_manager.backend.prefetch(request)
+        if self._turn or self.settings.server or not self.model_info:
+            return
+        with contextlib.suppress(UserError):  # reported if the message is sent
+            builder = await self._create_prompt_builder({"schema": None})
+            request = await builder.build_prefetch_request(self._get_path(user_message))
+            if not self._turn:
+                builder.counter.backend.prefetch(request)
 
-    async def count_tokens(self, attachment: Attachment) -> int:
-        await self.backend_manager.load()
-        text = format_user_message(Message("user", None, [attachment]))
-        return await self.backend_manager.backend.count_tokens(text)
+    async def compact(self, is_requested: bool) -> int:
+        """Summarize the active branch if `is_requested`, or else the turns that leave it next.
+
+        Returns how many turns a new summary covers. A reply or a change of settings cancels the
+        calling task.
+        """
+        while is_requested and self._compaction:
+            self._compaction.cancel()
+            await asyncio.wait([self._compaction])
+        is_automatic_allowed = self.settings.compact and not self.settings.server
+        if self._turn or self._compaction or not (is_requested or is_automatic_allowed):
+            return 0
+        self._compaction = asyncio.current_task()
+        try:
+            builder = await self._create_prompt_builder({"schema": None})
+            path = self._get_path(Message("user", self.chat.head))
+            return await builder.compact(path, is_requested)
+        finally:
+            self._compaction = None
+
+    def cancel_compaction(self) -> None:
+        if self._compaction:
+            self._compaction.cancel()
+
+    def correct_summary(self, message: Message, text: str) -> None:
+        self.chat.summaries[message.id] = Summary(replace_surrogates(text), is_automatic=False)
+        self.schedule_save()
 
     async def update_settings(self, **values: Any) -> None:
         """A key that a chat does not store applies to every session, until the process exits."""
         await _load_schema(values.get("schema"))  # an invalid file changes nothing
+        self.cancel_compaction()
         self.settings = merge_settings(vars(self.settings), values)
         await self._context.update_shared_settings(
             {key: value for key, value in values.items() if key not in PER_CHAT_KEYS}
@@ -226,6 +286,41 @@ class ChatSession:
         if info := self.backend_manager.info:
             self.chat.settings |= {"model": info.name, "bits": None}
 
+    def _get_path(self, last_message: Message) -> list[Message]:
+        """`last_message` need not be in the chat."""
+        return [*self.chat.get_path_to(last_message.parent), last_message]
+
+    async def _get_token_counter(self) -> TokenCounter:
+        manager = self.active_backend_manager
+        info = manager.info or await manager.load()
+        context_length = min(filter(None, (info.context, self.settings.context)), default=None)
+        is_remote = bool(self.settings.server)
+        return self._context_cache.get_counter(manager.backend, context_length, is_remote)
+
+    async def _create_prompt_builder(self, overrides: SettingsLayer | None = None) -> PromptBuilder:
+        counter = await self._get_token_counter()
+        settings = dataclasses.replace(self.settings, **overrides or {})
+        request = GenerationRequest(
+            convert_messages([], settings.system),
+            settings.sampling,
+            settings.stopping,
+            tools=await self.tool_registry.get_specs() if settings.tools else [],
+            context_length=settings.context,
+            cache_key=self.chat.id,
+            answer_preview=settings.answer_preview,
+            reasoning_effort=settings.reasoning_effort,
+            response_schema=await _load_schema(settings.schema),
+        )
+        return PromptBuilder(
+            self.chat,
+            settings,
+            request,
+            counter,
+            self._context_cache,
+            lambda progress: self._context.on_progress(self, progress),
+            self.schedule_save,
+        )
+
     async def _run_turn_with_model(
         self, parent_id: str | None, approve: "Approver", model: str
     ) -> EventStream:
@@ -251,6 +346,9 @@ class ChatSession:
 
         With `overrides`, a single reply is generated whatever the `samples` setting is.
         """
+        # A summary in progress is not waited for, and a continued reply keeps its prompt.
+        may_summarize = not self._compaction and overrides is None
+        self.cancel_compaction()
         await self.backend_manager.update_settings(self.settings)  # a shared one may have changed
         chat, settings = self.chat, self.settings
         sample_count = settings.samples if overrides is None else 1
@@ -274,7 +372,13 @@ class ChatSession:
                     sample.model = info.name
                 self._copy_settings_to_chat()
                 yield info
-                request = await self.build_request(Message("assistant", reply.parent), overrides)
+                builder = await self._create_prompt_builder(overrides)
+                path = chat.get_path_to(reply.parent)
+                request, notices = await builder.build_request(path, may_summarize)
+                for notice in [notice for notice in notices if notice not in reply.notices]:
+                    for sample in replies:
+                        sample.parts.append(notice)
+                    yield notice
                 events = turn.generate_events(self.active_backend_manager.backend, request)
                 async with contextlib.aclosing(events):
                     async for event in events:

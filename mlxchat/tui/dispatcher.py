@@ -101,6 +101,7 @@ class InputDispatcher:
             generation=chat.generation,
             model=chat.model,
             attachments=chat.attachments,
+            compaction=chat.compaction,
         )
 
     async def _run_command_in_order(self, name: str, argument: str = "") -> None:

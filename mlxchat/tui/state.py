@@ -113,6 +113,10 @@ class ChatState(Struct, eq=False):
         return bool(self.progress and self.progress.stage in (Stage.LOAD, Stage.DOWNLOAD))
 
     @property
+    def is_taking_notes(self) -> bool:
+        return bool(self.progress and self.progress.stage is Stage.NOTES)
+
+    @property
     def answer_preview(self) -> str | None:
         return self.stream.answer_preview if self.stream and not self.stream.is_answering else None
 
@@ -156,12 +160,14 @@ def count_context_tokens(chat: Chat, message_id: str | None) -> int:
     token_count = 0
     while message_id is not None:
         message = chat.messages[message_id]
+        if (summary := chat.summaries.get(message_id)) and not summary.is_automatic:
+            return token_count + estimate_tokens(summary.text)
         if usage := message.usage:
             token_count += usage.completion_tokens - usage.reasoning_tokens
             if usage.prompt_tokens:
                 return token_count + usage.prompt_tokens
         else:
-            texts = [message.text, *(file.text for file in message.attachments)]
+            texts = [message.text, *(f.text for f in message.attachments if not f.long_input)]
             token_count += sum(map(estimate_tokens, texts))
         message_id = message.parent
     return token_count

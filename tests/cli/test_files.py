@@ -73,5 +73,6 @@ def test_files_over_context_are_refused_with_largest_named(short_reply_model, pr
     write_files(project, {"src/big.py": "a" * 900})
     result = invoke_ask("-m", short_reply_model, "--context", "512", "-f", "src/[ab]*", "q")
     assert re.search(
-        r"holds 512\. Attach .* The largest: src/big.py \(9\d\d\), src/a.py", get_error_line(result)
+        r"holds 512\. The largest: src/big.py \(9\d\d\), src/a.py.* search or .* scan",
+        get_error_line(result),
     )

@@ -112,7 +112,9 @@ def test_message_too_long_for_context_is_refused_with_both_sizes(short_reply_mod
 def test_truncated_turns_stay_in_chat(short_reply_model):
     with closing(ChatStore()) as store:
         save_new_chat(store, *(f"Message number {number}" for number in range(80)))
-    completion = invoke_ask_json("-c", "--model", short_reply_model, "--context", "512", "Newest")
+    completion = invoke_ask_json(
+        "-c", "--model", short_reply_model, "--context", "512", "--no-compact", "Newest"
+    )
     assert (
         get_notice_kinds(completion)
         == [n.kind for n in load_last_reply().notices]

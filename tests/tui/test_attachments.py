@@ -94,9 +94,7 @@ async def test_dropped_files_are_attached_unless_binary_or_too_large(
         await window.wait_for_text("+ a b.py", "photo.png")
         assert (window.input_text, window.attachment_names) == ("Review\n", ["a b.py"])
         window.paste_text(f"'{working_directory}/big.txt'")
-        await window.wait_for_text("the context holds 4,096", "/detach", "The largest: big.txt")
-        await window.send_message("")
-        assert (window.input_text, server.requests) == ("Review\n", [])
+        await window.wait_for_text("The files do not fit the context")
         window.press_keys("backspace", "ctrl+u", *"/detach", "enter")
         await window.wait_for_no_text("+ a b.py")
 

@@ -98,12 +98,12 @@ def command(
     manager, session = create_session(options)
     attachments = _load_files(files, context.meta[_GLOB_MATCHES_KEY]) if files else []
     piped_text = "" if no_stdin or not sys.stdin or sys.stdin.isatty() else _read_stdin()
-    text = "\n\n".join(part for part in (piped_text, " ".join(prompt)) if part.strip())
+    texts = [text if text.strip() else "" for text in (piped_text, " ".join(prompt))]
     runner = TurnRunner(manager, session, as_json, show_thinking)
     last_message = session.chat.messages.get(session.chat.head or "")
-    if text or attachments:
+    if any(texts) or attachments:
         method = runner.print_prompt if show_prompt else runner.send_message
-        run_turn = partial(method, text, attachments)
+        run_turn = partial(method, texts[0], texts[1], attachments)
     elif last_message and last_message.finish_reason != "stop" and not show_prompt:
         run_turn = partial(runner.continue_reply, last_message)
     else:

@@ -14,6 +14,7 @@ from mlxchat.core.chat import Message
 from mlxchat.core.errors import UserError
 from mlxchat.session.session import ChatSession
 from mlxchat.tui.controllers.attachments import AttachmentController
+from mlxchat.tui.controllers.compaction import CompactionController
 from mlxchat.tui.controllers.editor import EditorController
 from mlxchat.tui.controllers.generation import GenerationController
 from mlxchat.tui.controllers.model import ModelController
@@ -37,6 +38,7 @@ class CommandContext(Struct, frozen=True):
     generation: GenerationController
     model: ModelController
     attachments: AttachmentController
+    compaction: CompactionController
 
     def show_notification(self, text: str) -> None:
         self.workspace.active.state.set_notification(text)

@@ -28,6 +28,8 @@ async def cancel_current_activity(context: CommandContext, argument: str) -> Non
         )
     elif context.generation.is_running:
         await context.generation.cancel_and_wait()
+    elif context.session.is_compacting:
+        context.session.cancel_compaction()
     elif state.input.replaces:
         state.input.cancel_edit()
     elif view.selected_message:

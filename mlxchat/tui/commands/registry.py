@@ -3,14 +3,24 @@
 import asyncio
 
 from mlxchat.tui.command_line import parse_command
-from mlxchat.tui.commands import application, chats, generation, input, messages, search, settings
+from mlxchat.tui.commands import (
+    application,
+    chats,
+    compaction,
+    generation,
+    input,
+    messages,
+    search,
+    settings,
+)
 from mlxchat.tui.commands.base import Command, CommandContext
 from mlxchat.tui.completion import MAX_COMPLETED_LENGTH, complete_path
 from mlxchat.tui.controllers.completion import PendingCompletions
 from mlxchat.tui.input_state import Completion
 
 COMMAND_GROUPS = [
-    module.GROUP for module in (generation, messages, search, input, chats, settings, application)
+    module.GROUP
+    for module in (generation, messages, search, input, compaction, chats, settings, application)
 ]
 COMMANDS = {command.name: command for group in COMMAND_GROUPS for command in group.commands}
 _COMMANDS_BY_ALIAS = {alias: command for command in COMMANDS.values() for alias in command.aliases}

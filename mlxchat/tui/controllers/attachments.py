@@ -10,6 +10,7 @@ from mlxchat.tui.controllers.tasks import TaskRunner
 from mlxchat.tui.state import Change, ChatState
 
 PROGRESS_INTERVAL_SECONDS = 0.2
+_TOO_LONG_HINT = "The files do not fit the context. When you send, you can search or scan them."
 
 
 class AttachmentController:
@@ -54,14 +55,15 @@ class AttachmentController:
         elif self._state.model_info and not is_counting and self._find_uncounted_files():
             self._count_task = self._tasks.start_task(self._count_tokens())
 
-    def check_context_limit(self) -> None:
-        """Raises UserError, naming the largest files, if they exceed the model's context."""
-        files, token_counts = self._state.input.attachments, self._state.input.token_counts
-        info = self._state.model_info
-        if files and info and info.context and not self._find_uncounted_files():
-            from mlxchat.documents.token_budget import check_attachments_fit
-
-            check_attachments_fit(files, [token_counts[file] for file in files], info.context)
+    def _warn_if_too_long(self) -> None:
+        input_state, info = self._state.input, self._state.model_info
+        files = [file for file in input_state.attachments if not file.long_input]
+        total = sum(input_state.token_counts.get(file, 0) for file in files)
+        is_asked = self._session.settings.long_input == "refuse"
+        if is_asked and info and info.context and total >= info.context:
+            # Appended, since a notification may name the files that were left out.
+            earlier_text = self._state.notification.text.removesuffix(_TOO_LONG_HINT)
+            self._state.set_notification(f"{earlier_text} {_TOO_LONG_HINT}".strip())
 
     def _find_uncounted_files(self) -> list[Attachment]:
         input_state = self._state.input
@@ -89,9 +91,9 @@ class AttachmentController:
         notify_time = time.monotonic()
         while self._state.model_info and (files := self._find_uncounted_files()):
             for file in files:
-                self._state.input.token_counts[file] = await self._session.count_tokens(file)
+                [self._state.input.token_counts[file]], _ = await self._session.count_tokens([file])
                 if time.monotonic() - notify_time > PROGRESS_INTERVAL_SECONDS:
                     notify_time = time.monotonic()
                     self._state.notify(Change.INPUT)
         self._state.notify(Change.INPUT)
-        self.check_context_limit()
+        self._warn_if_too_long()

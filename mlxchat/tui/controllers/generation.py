@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from textual.app import App
 
-from mlxchat.core.chat import Message, Notice, ToolCall, ToolResult
+from mlxchat.core.chat import Attachment, Message, Notice, ToolCall, ToolResult
 from mlxchat.core.errors import UserError
 from mlxchat.core.events import (
     AnswerDelta,
@@ -19,6 +19,7 @@ from mlxchat.core.events import (
     RepetitionSuspected,
     ReplyStarted,
 )
+from mlxchat.session.context.attachments import LongInputError
 from mlxchat.session.session import ChatSession, EventStream
 from mlxchat.tui.controllers.model import ModelController
 from mlxchat.tui.controllers.tasks import TaskRunner
@@ -101,8 +102,9 @@ class GenerationController:
     async def _generate_reply_to(self, message: PendingMessage) -> EventStream:
         """The message is `sent` until the session accepts it, and again if its turn is refused."""
         input_state, reply = self._state.input, None
+        attachments = await self._fit_attachments(message) if message.attachments else []
         events = self._session.send_message(
-            message.text, self.request_approval, message.attachments, message.replaces
+            message.text, self.request_approval, attachments, message.replaces
         )
         try:
             async with contextlib.aclosing(events):
@@ -114,6 +116,19 @@ class GenerationController:
             if reply and reply.id not in self._state.chat.messages:
                 input_state.sent = message
             raise
+
+    async def _fit_attachments(self, message: PendingMessage) -> list[Attachment]:
+        self._model.handle_model_loaded(await self._session.backend_manager.load())
+        try:
+            return await self._session.fit_attachments(message.text, message.attachments)
+        except LongInputError as error:
+            from mlxchat.tui.dialogs.long_input import LongInputDialog
+
+            dialog = LongInputDialog(error.cause)
+        await self.is_foreground.wait()
+        if mode := await dialog.run_modal(self._app):
+            return await self._session.fit_attachments(message.text, message.attachments, mode)
+        raise asyncio.CancelledError  # the message returns to the input
 
     async def _read_reply(self, events: EventStream, stream: StreamState) -> None:
         await self._model.ensure_model_selected()

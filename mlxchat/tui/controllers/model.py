@@ -225,7 +225,7 @@ class ModelController:
         )
 
     def _unload_idle_model(self) -> None:
-        if not self._state.stream:
+        if not self._state.stream and not self._session.is_compacting:
             self._state.is_unloaded = True
             self._tasks.start_task(self._session.backend_manager.unload())
             self._state.notify()

@@ -8,6 +8,7 @@ from textual.app import App
 from mlxchat.core.events import Event, ReplyStarted
 from mlxchat.session.session import ChatSession
 from mlxchat.tui.controllers.attachments import AttachmentController
+from mlxchat.tui.controllers.compaction import CompactionController
 from mlxchat.tui.controllers.drafts import DraftController
 from mlxchat.tui.controllers.generation import GenerationController
 from mlxchat.tui.controllers.model import ModelController
@@ -22,6 +23,7 @@ class OpenChat:
         self.tasks = tasks = TaskRunner(app, state)
         self.model = ModelController(app, session, state, tasks)
         self.generation = GenerationController(app, session, state, tasks, self.model)
+        self.compaction = CompactionController(session, state, tasks, self.model)
         self.attachments = AttachmentController(session, state, tasks)
         self.drafts = DraftController(session.store, draft_lock, state, tasks)
         state.subscribe(self._handle_change, self._handle_event)
@@ -37,7 +39,6 @@ class OpenChat:
             return
         if not (text.strip() or self.state.input.attachments):
             return
-        self.attachments.check_context_limit()
         self.generation.send_message(self.state.input.take_message(text))
         self.state.notify(Change.INPUT | Change.STATUS)
         if self.state.input.queue:
@@ -45,12 +46,15 @@ class OpenChat:
 
     async def stop_tasks(self) -> None:
         await self.generation.cancel_and_wait()
+        self.session.cancel_compaction()
         self.attachments.cancel_reading()
         self.model.cancel_tasks()
 
     def _handle_change(self, change: Change) -> None:
         if change & (Change.INPUT | Change.MODEL_LOADED):
             self.attachments.update_token_counts()
+        if Change.MODEL_LOADED in change:  # as it is after each reply
+            self.compaction.start_if_needed()
         if Change.INPUT in change:
             self.drafts.schedule_save()
 

@@ -1,0 +1,120 @@
+"""Selects what a question is sent with: passages or notes of long files, and of dropped turns.
+
+Each result is a notice. Its text tells the user, and its `detail` is what the model reads.
+"""
+
+import asyncio
+import dataclasses
+from collections.abc import Sequence
+
+from mlxchat.core.chat import Attachment, Notice
+from mlxchat.core.remedy import Remedy
+from mlxchat.retrieval.chat_search import ChatSearch
+from mlxchat.retrieval.file_search import MAX_CANDIDATES, FileSearch
+from mlxchat.retrieval.passages import Passage, format_locations
+from mlxchat.session.context.budget import ContextBudget, TokenCounter, create_no_room_error
+from mlxchat.session.context.history import HistoryLayout
+from mlxchat.session.context.note_writer import NoteWriter
+from mlxchat.session.context.scanner import NoteCache, scan_attachments
+
+_EXCERPTS_BLOCK = """[excerpts of the attached files; the rest is not shown]
+{}
+[excerpts end]
+Cite the [location] of what you use. If the excerpts lack the answer, say so."""
+_NOTES_BLOCK = """[notes taken while reading all of the attached files; the files are not shown]
+{}
+[notes end]
+Cite the [location] of what you use. If the notes lack the answer, say so."""
+_NO_NOTES = "No part had anything for this request."
+_RECALL_BLOCK = """[excerpts of earlier turns, oldest first; later ones override earlier ones]
+{}
+[excerpts end]"""
+_MAX_RECALL_PASSAGE_BYTES = 600
+_COUNT_BATCH_SIZE = 24
+
+
+class ExcerptSelector:
+    """Holds one chat's indexes and notes, in memory only."""
+
+    def __init__(self) -> None:
+        self._file_search: FileSearch | None = None
+        self._chat_search: ChatSearch | None = None
+        self._note_cache: NoteCache = {}
+
+    async def recall_passages(
+        self, counter: TokenCounter, budget: ContextBudget, layout: HistoryLayout, text: str
+    ) -> tuple[str, int]:
+        """The block of passages from the dropped turns that match `text`, and their number."""
+        passage_bytes = min(max(budget.recall_tokens * 3 // 5, 160), _MAX_RECALL_PASSAGE_BYTES)
+        if not self._chat_search or self._chat_search.max_passage_bytes != passage_bytes:
+            self._chat_search = ChatSearch(passage_bytes)
+        turns = layout.turns[: layout.dropped_count]
+        ranking = await asyncio.to_thread(self._chat_search.rank_passages, turns, text)
+        texts = [_RECALL_BLOCK, *(passage.format() for _, passage in ranking)]
+        total_tokens, *counts = await counter.count_with_margin(texts)
+        selected: dict[int, Passage] = {}
+        for (index, passage), count in zip(ranking, counts, strict=True):
+            if (total_tokens := total_tokens + count) > layout.recall_tokens:
+                break  # a later entry may be what this one corrects
+            selected[index] = passage
+        return _format_block(_RECALL_BLOCK, selected), len(selected)
+
+    async def search_files(
+        self,
+        counter: TokenCounter,
+        budget: ContextBudget,
+        files: Sequence[Attachment],
+        questions: Sequence[str],
+        max_tokens: int,
+    ) -> Notice:
+        """`questions` are the newest and the one before it."""
+        search, passage_bytes = self._file_search, budget.max_passage_bytes
+        if not search or (search.attachments, search.max_passage_bytes) != (files, passage_bytes):
+            search = self._file_search = FileSearch(files, passage_bytes)
+        matches = await asyncio.to_thread(search.rank_passages, *questions)
+        ranking = matches or range(min(len(search.passages), MAX_CANDIDATES))
+        [total_tokens] = await counter.count_with_margin([_EXCERPTS_BLOCK])
+        selected: dict[int, Passage] = {}
+        for start in range(0, len(ranking), _COUNT_BATCH_SIZE):
+            batch = {i: search.passages[i] for i in ranking[start : start + _COUNT_BATCH_SIZE]}
+            counts = await counter.count_with_margin([p.format() for p in batch.values()])
+            is_full = total_tokens + sum(counts) > max_tokens
+            for (index, passage), count in zip(batch.items(), counts, strict=True):
+                if total_tokens + count <= max_tokens:
+                    selected[index], total_tokens = passage, total_tokens + count
+            if is_full and selected:
+                break
+        if not selected:
+            return Notice("excerpts", "The message left no room for excerpts of the files.")
+        amount = f"{len(selected):,} of {len(search.passages):,} passages"
+        locations = format_locations(selected[index] for index in sorted(selected))
+        notice = Notice("excerpts", f"Sent the {amount} that match best: {locations}.")
+        if not matches:
+            cause = f"Nothing in the files matches, so only their start was sent: {locations}."
+            notice = Notice.with_remedies("excerpts", cause, Remedy("use", {"long_input": "scan"}))
+        return dataclasses.replace(notice, detail=_format_block(_EXCERPTS_BLOCK, selected))
+
+    async def scan_files(
+        self,
+        writer: NoteWriter,
+        budget: ContextBudget,
+        files: Sequence[Attachment],
+        question: str,
+        max_tokens: int,
+    ) -> Notice:
+        [frame_tokens] = await writer.counter.count_with_margin([_NOTES_BLOCK])
+        if max_tokens < 2 * frame_tokens:
+            raise create_no_room_error(budget)
+        notes, part_count, relevant_count = await scan_attachments(
+            writer, files, question, max_tokens - frame_tokens, self._note_cache
+        )
+        self._note_cache.clear()
+        parts = f"{part_count:,} part{'s' * (part_count > 1)}"
+        text = f"Read the files in {parts}, and sent notes from {relevant_count or 'none'} of them."
+        return Notice("scanned", text, detail=_NOTES_BLOCK.format("\n\n".join(notes) or _NO_NOTES))
+
+
+def _format_block(template: str, passages: dict[int, Passage]) -> str:
+    """The passages are in their original order."""
+    text = "\n\n".join(passages[index].format() for index in sorted(passages))
+    return text and template.format(text)
