@@ -140,10 +140,10 @@ def create_reconsidering_model(directory, probe_answer, answer):
 
 
 def create_once_reconsidering_model(directory, probe_answer, answer, closes_reasoning=True):
-    """A model of no known family that writes one "Wait", late enough for a probe, and answers."""
+    """A model of no known family that writes a paragraph and one "Wait", and answers."""
     chain = _MarkovChain(CONTROL_TOKENS)
     chain.vocabulary.append("Wait")
-    paragraph = " ".join(f"Step {number} holds." for number in range(90)) + " "
+    paragraph = " ".join(f"Step {number} holds." for number in range(30)) + " "
     after_probe = "</think>" if closes_reasoning else chain.add_text(" Or not.", EOS)
     chain.successors |= {
         _NEWLINE: chain.add_text(paragraph, "Wait"),
