@@ -1,6 +1,9 @@
 """The routes of the API."""
 
 import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import partial
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -9,58 +12,85 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from mlxchat.api.access_control import AccessControlMiddleware
-from mlxchat.api.chat_endpoint import ChatEndpoint
-from mlxchat.api.errors import ApiError
+from mlxchat.api.endpoint import ApiProtocol, ReplyService, convert_error
+from mlxchat.api.errors import ApiError, is_anthropic_request
+from mlxchat.api.fields import JsonObject
 from mlxchat.api.model_registry import ModelRegistry
-from mlxchat.api.response_builder import JsonObject
+from mlxchat.api.protocols.chat_request import parse_chat_request
+from mlxchat.api.protocols.chat_response import ChatBuilder
+from mlxchat.api.protocols.completions import CompletionBuilder, parse_completion_request
+from mlxchat.api.protocols.messages_request import parse_messages_request
+from mlxchat.api.protocols.messages_response import MessagesBuilder
+from mlxchat.api.protocols.responses_request import parse_responses_request
+from mlxchat.api.protocols.responses_response import ResponsesBuilder
 from mlxchat.core.config import Settings
-from mlxchat.core.errors import ErrorCode, UserError
+from mlxchat.core.errors import UserError
+
+_PROTOCOLS_BY_PATH = {
+    "/v1/chat/completions": ApiProtocol(parse_chat_request, ChatBuilder),
+    "/v1/completions": ApiProtocol(parse_completion_request, CompletionBuilder),
+    "/v1/messages": ApiProtocol(parse_messages_request, MessagesBuilder),
+    "/v1/responses": ApiProtocol(parse_responses_request, ResponsesBuilder),
+}
+_COUNTING_PATHS = {
+    "/v1/messages/count_tokens": "/v1/messages",
+    "/v1/responses/input_tokens": "/v1/responses",
+}
 
 
 def create_app(
-    models: ModelRegistry, defaults: Settings, api_key: str | None, is_loopback: bool
+    models: ModelRegistry, defaults: Settings, middleware: Sequence[Middleware]
 ) -> Starlette:
-    start_time = int(time.time())
+    start_time, service = int(time.time()), ReplyService(models, defaults)
 
-    async def describe_models() -> list[JsonObject]:
-        return [
-            {
+    def describe_model(request: Request, model_id: str) -> JsonObject:
+        context_length = models.get_context_length(model_id)
+        if is_anthropic_request(request.scope):
+            return {
                 "id": model_id,
-                "object": "model",
-                "created": start_time,
-                "owned_by": "mlxchat",
-                "max_model_len": context_length,
+                "type": "model",
+                "display_name": model_id,
+                "created_at": datetime.fromtimestamp(start_time, UTC).isoformat(),
+                "lifecycle": "active",
+                "max_input_tokens": context_length,
             }
-            for model_id, context_length in (await models.list_models()).items()
-        ]
+        return {
+            "id": model_id,
+            "object": "model",
+            "created": start_time,
+            "owned_by": "mlxchat",
+            "max_model_len": context_length,
+        }
 
     async def list_models(request: Request) -> Response:
-        return JSONResponse({"object": "list", "data": await describe_models()})
+        data = [describe_model(request, model_id) for model_id in await models.list_ids()]
+        return JSONResponse({"object": "list", "data": data, "has_more": False})
 
     async def get_model(request: Request) -> Response:
-        for model in await describe_models():
-            if model["id"] == request.path_params["model_id"]:
-                return JSONResponse(model)
-        message = "There is no such model on disk. /v1/models lists them."
-        raise ApiError(404, ErrorCode.MODEL_NOT_FOUND, message, "model")
+        model_id = await models.find_id(request.path_params["model_id"])
+        return JSONResponse(describe_model(request, model_id))
 
+    routes = [Route("/v1/models", list_models), Route("/v1/models/{model_id:path}", get_model)]
+    for path, protocol in _PROTOCOLS_BY_PATH.items():
+        routes.append(Route(path, partial(service.create_reply, protocol), methods=["POST"]))
+    for path, reply_path in _COUNTING_PATHS.items():
+        endpoint = partial(service.count_tokens, _PROTOCOLS_BY_PATH[reply_path])
+        routes.append(Route(path, endpoint, methods=["POST"]))
+    error_types = (ApiError, HTTPException, UserError, Exception)
     return Starlette(
-        routes=[
-            Route("/v1/models", list_models),
-            Route("/v1/models/{model_id:path}", get_model),
-            Route("/v1/chat/completions", ChatEndpoint(models, defaults), methods=["POST"]),
-        ],
-        middleware=[Middleware(AccessControlMiddleware, api_key, is_loopback)],
-        exception_handlers=dict.fromkeys((ApiError, HTTPException, UserError), _handle_error),
+        routes=routes,
+        middleware=middleware,
+        exception_handlers=dict.fromkeys(error_types, _handle_error),
     )
 
 
 async def _handle_error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):  # from the router
-        message = f"{error.detail}. This server has GET /v1/models and POST /v1/chat/completions."
+        message = (
+            f"{error.detail}. This server has GET /v1/models and POST "
+            f"{', '.join(_PROTOCOLS_BY_PATH)}."
+        )
+        if request.url.path.startswith("/v1/v1/"):
+            message += " This client adds /v1 itself, so remove it from the base URL."
         error = ApiError(error.status_code, "unknown_url", message)
-    elif isinstance(error, UserError):
-        error = ApiError.from_user_error(error)
-    assert isinstance(error, ApiError)
-    return error.to_response()
+    return convert_error(error).to_response(request.scope)

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from mlxchat.backends.base import Backend, ProgressCallback
@@ -11,6 +12,8 @@ from mlxchat.core.errors import ErrorCode, UserError
 from mlxchat.models.hardware import Machine, detect_machine
 from mlxchat.models.listing import ModelListEntry, list_models
 from mlxchat.models.selection import select_model
+
+_MAX_ID_LENGTH = 300  # longer than any repo or directory name
 
 
 class ModelRegistry:
@@ -38,37 +41,58 @@ class ModelRegistry:
             await backend.close()
         return self._default_id
 
-    async def list_models(self) -> dict[str, int | None]:
-        """The context length, once known, of each model on disk. The default model is first."""
+    async def list_ids(self) -> list[str]:
+        """The models on disk, the default one first."""
         await self._refresh_model_ids()
-        return {model_id: self._context_lengths.get(model_id) for model_id in self._names_by_id}
+        return list(self._names_by_id)
 
-    async def load_model(self, requested_id: str | None) -> tuple[str, Backend]:
-        if not (model_id := self._find_id(requested_id)):
+    def get_context_length(self, model_id: str) -> int | None:
+        """None until the model has been loaded."""
+        return self._context_lengths.get(model_id)
+
+    async def find_id(self, requested_id: str | None) -> str:
+        """A model on disk takes precedence over an alias."""
+        name = (requested_id or "")[:_MAX_ID_LENGTH]
+        if not (model_id := self._get_id(name)):
             await self._refresh_model_ids()
-        if not (model_id := model_id or self._find_id(requested_id)):
+            model_id = self._get_id(name)
+        if not model_id and (target := self._find_alias_target(name)) is not None:
+            model_id, name = self._get_id(target), target
+        if not model_id:
             raise UserError(
-                f"There is no model '{(requested_id or '')[:200]}' on disk. /v1/models lists "
-                "them, and 'mlxchat models pull NAME' downloads another.",
+                f"There is no model '{name}' on disk. /v1/models lists them, and 'mlxchat models "
+                "pull NAME' downloads another. 'mlxchat serve --model-alias NAME' answers a "
+                "request for NAME with the default model.",
                 ErrorCode.MODEL_NOT_FOUND,
             )
+        return model_id
+
+    async def load_model(self, model_id: str) -> Backend:
         if model_id not in self._backends:
             settings = replace(self._settings, model=self._names_by_id[model_id], bits=None)
             self._backends[model_id] = LocalBackend(settings, allow_download=False)
         backend = self._backends[model_id]
         self._context_lengths[model_id] = (await backend.load(lambda progress: None)).context
-        return model_id, backend
+        return backend
 
     async def close(self) -> None:
         await asyncio.gather(*(backend.close() for backend in self._backends.values()))
 
-    def _find_id(self, requested_id: str | None) -> str | None:
+    def _find_alias_target(self, name: str) -> str | None:
+        """The name that the first matching alias maps to; empty for the default model."""
+        for alias in self._settings.model_alias:
+            pattern, _, target = alias.partition("=")
+            if fnmatchcase(name.lower(), pattern.strip().lower()):
+                return target.strip()
+        return None
+
+    def _get_id(self, requested_id: str) -> str | None:
         if not requested_id:
             return self._default_id
         if requested_id in self._names_by_id:
             return requested_id
-        ids_by_alias = {model_id.lower(): model_id for model_id in self._names_by_id}
-        return (self._ids_by_size | ids_by_alias).get(requested_id.lower())
+        ids_by_name = {model_id.lower(): model_id for model_id in self._names_by_id}
+        return (self._ids_by_size | ids_by_name).get(requested_id.lower())
 
     async def _refresh_model_ids(self) -> None:
         entries = await asyncio.to_thread(self._list_downloaded)

@@ -1,81 +1,92 @@
-"""Builds the generation requests for one chat completion request."""
+"""The request that every protocol translates to, and the generation requests that it needs."""
 
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mlxchat.api.errors import create_request_error, create_unsupported_error
-from mlxchat.api.message_converter import convert_history, convert_prefix
-from mlxchat.api.schema import ChatCompletionRequest, ResponseFormat, ToolDefinition
-from mlxchat.api.tool_call_enforcer import ToolCallRules
-from mlxchat.core.chat import ToolCall
-from mlxchat.core.config import Settings
-from mlxchat.core.json_schema import find_schema_error
-from mlxchat.core.request import (
-    ApiMessage,
-    AssistantPrefix,
-    GenerationRequest,
-    ToolSpec,
-    derive_sample_seed,
-)
-from mlxchat.protocol.openai import convert_tool_call, strip_reasoning
+from mlxchat.api.fields import JsonObject
+from mlxchat.api.history import Continuation
+from mlxchat.api.toolset import Toolset
+from mlxchat.core.chat import Notice, ToolCall
+from mlxchat.core.config import Settings, SettingsLayer
+from mlxchat.core.request import ApiMessage, AssistantPrefix, GenerationRequest, derive_sample_seed
+from mlxchat.protocol.openai import REASONING_FIELD, convert_tool_call, strip_reasoning
 
 _MAX_TOKEN_LIMIT = 10**8
 
 
-def build_requests(body: ChatCompletionRequest, defaults: Settings) -> list[GenerationRequest]:
+@dataclass(frozen=True)
+class ApiRequest:
+    body: Any  # the protocol's own fields, with `model` and `stream`
+    messages: list[ApiMessage]
+    settings: SettingsLayer  # what the request overrides
+    notices: list[Notice]  # of what the translation left out
+    toolset: Toolset = field(default_factory=Toolset)
+    continuation: Continuation | None = None
+    response_schema: JsonObject | None = None
+    choice_count: int = 1
+    truncate_history: bool = False
+    top_logprobs: int | None = None
+    raw_prompts: list[str] = field(default_factory=list)  # one for each choice, or none
+
+
+def convert_limits(
+    max_tokens: int | None,
+    stop: str | list[str] = "",
+    effort: str | None = None,
+    budgets: Iterable[int | None] = (),
+) -> SettingsLayer:
+    """The settings that limit a reply. The lowest of the reasoning budgets applies."""
+    budgets = [0] if effort == "none" else [budget for budget in budgets if budget is not None]
+    values = {
+        "max_tokens": max_tokens and min(max_tokens, _MAX_TOKEN_LIMIT),
+        "think_budget": min(*budgets, _MAX_TOKEN_LIMIT) if budgets else None,
+        "reasoning_effort": None if effort == "none" else effort or None,
+        "stop": tuple(filter(None, [stop] if isinstance(stop, str) else stop)),
+    }
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def build_requests(api_request: ApiRequest, defaults: Settings) -> list[GenerationRequest]:
     """One request for each choice. They have no cache key, so they share caches by prefix."""
-    messages, prefix, is_reasoning_closed = body.messages, AssistantPrefix(), False
-    if body.continue_final_message or messages[-1].prefix:
-        prefix, is_reasoning_closed = convert_prefix(messages[-1], len(messages) - 1)
-        messages = messages[:-1]
-    elif not body.add_generation_prompt:
-        raise create_unsupported_error(
-            "add_generation_prompt",
-            "'add_generation_prompt' can be false only with 'continue_final_message'.",
-        )
-    settings = _apply_parameters(body, defaults)
-    if is_reasoning_closed and not prefix.answer:
-        settings = replace(settings, think_budget=0)
+    settings, prefix = replace(defaults, **{"seed": None} | api_request.settings), None
+    if continuation := api_request.continuation:
+        prefix = continuation.prefix if continuation.prefix != AssistantPrefix() else None
+        if continuation.is_reasoning_closed and not continuation.prefix.answer:
+            settings = replace(settings, think_budget=0)
     request = GenerationRequest(
-        convert_history(messages),
+        api_request.messages,
         settings.sampling,
         settings.stopping,
-        assistant_prefix=prefix if prefix != AssistantPrefix() else None,
-        tools=_convert_tools(body),
-        tool_choice="required"
-        if isinstance(body.tool_choice, ToolDefinition)
-        else body.tool_choice,
+        assistant_prefix=prefix,
+        tools=api_request.toolset.specs,
+        tool_choice=api_request.toolset.choice,
         reasoning_effort=settings.reasoning_effort,
-        response_schema=_get_response_schema(body.response_format),
-        truncate_history=False,
+        response_schema=api_request.response_schema,
+        truncate_history=api_request.truncate_history,
+        reports_acceptance=True,
+        top_logprobs=api_request.top_logprobs,
     )
-    if settings.seed is None:
-        return [request] * body.n
-    seeds = [derive_sample_seed(settings.seed, index) for index in range(body.n)]
-    return [replace(request, sampling=replace(request.sampling, seed=seed)) for seed in seeds]
-
-
-def build_tool_call_rules(body: ChatCompletionRequest) -> ToolCallRules:
-    strict_names = set()
-    for index, tool in enumerate(body.tools):
-        if not tool.function.strict or body.tool_choice == "none":
-            continue
-        if cause := find_schema_error(tool.function.parameters or {}):
-            param = f"tools[{index}].function.parameters"
-            raise create_request_error(param, f"'{param}' is not a JSON Schema: {cause}.")
-        strict_names.add(tool.function.name)
-    return ToolCallRules(frozenset(strict_names), None if body.parallel_tool_calls else 1)
+    requests = []
+    for index in range(api_request.choice_count):
+        seed = None if settings.seed is None else derive_sample_seed(settings.seed, index)
+        prompt = api_request.raw_prompts[index] if api_request.raw_prompts else None
+        sampling = replace(request.sampling, seed=seed)
+        requests.append(replace(request, sampling=sampling, raw_prompt=prompt))
+    return requests
 
 
 def build_prefetch_request(
-    request: GenerationRequest, answer: str, tool_calls: list[ToolCall]
+    request: GenerationRequest, reasoning: str, answer: str, tool_calls: list[ToolCall]
 ) -> GenerationRequest:
-    """The next request as far as it is predictable: this history and the reply's answer."""
+    """The next request as far as it is predictable: this history and the reply."""
     if request.assistant_prefix:
         answer = request.assistant_prefix.answer + answer
     reply: ApiMessage = {"role": "assistant", "content": answer}
     if tool_calls:
         reply["tool_calls"] = [convert_tool_call(call) for call in tool_calls]
+        if reasoning and _expects_reasoning_back(request.messages):
+            reply[REASONING_FIELD] = reasoning
         results = [{"role": "tool", "tool_call_id": call.id, "content": ""} for call in tool_calls]
         messages = [*request.messages, reply, *results]
     else:
@@ -83,60 +94,9 @@ def build_prefetch_request(
     return replace(request, messages=messages, assistant_prefix=None, response_schema=None)
 
 
-def _apply_parameters(body: ChatCompletionRequest, defaults: Settings) -> Settings:
-    template_options = body.chat_template_kwargs
-    effort = body.reasoning_effort or (template_options and template_options.reasoning_effort)
-    budgets = [
-        body.thinking_budget,
-        body.thinking_token_budget,
-        body.think_budget,
-        body.thinking.budget_tokens if body.thinking else None,
-    ]
-    if (
-        effort == "none"
-        or (body.thinking and body.thinking.type == "disabled")
-        or (template_options and not template_options.enable_thinking)
-    ):
-        budgets.append(0)
-    max_tokens = body.max_completion_tokens or body.max_tokens or defaults.max_tokens
-    values: dict[str, Any] = {
-        **body.sampling,
-        "max_tokens": min(max_tokens, _MAX_TOKEN_LIMIT),
-        "think_budget": min((budget for budget in budgets if budget is not None), default=None),
-        "reasoning_effort": None if effort == "none" else effort or None,
-        "stop": tuple(filter(None, [body.stop] if isinstance(body.stop, str) else body.stop)),
-    }
-    explicit_values = {key: value for key, value in values.items() if value is not None}
-    return replace(defaults, **{"seed": None} | explicit_values)
-
-
-def _convert_tools(body: ChatCompletionRequest) -> list[ToolSpec]:
-    functions = [tool.function for tool in body.tools if body.tool_choice != "none"]
-    if isinstance(body.tool_choice, ToolDefinition):
-        name = body.tool_choice.function.name
-        if not (functions := [function for function in functions if function.name == name]):
-            message = f"'tool_choice' names '{name}', which is not in 'tools'."
-            raise create_request_error("tool_choice", message)
-    elif body.tool_choice == "required" and not functions:
-        raise create_request_error("tool_choice", "'tool_choice' is 'required' without 'tools'.")
-    return [
-        ToolSpec(
-            function.name,
-            function.description or "",
-            function.parameters or {"type": "object", "properties": {}},
-        )
-        for function in functions
-    ]
-
-
-def _get_response_schema(response_format: ResponseFormat | None) -> dict[str, Any] | None:
-    if response_format is None or response_format.type == "text":
-        return None
-    if response_format.json_schema:
-        return response_format.json_schema.schema
-    if response_format.schema is not None:
-        return response_format.schema
-    if response_format.type == "json_schema":
-        param = "response_format.json_schema"
-        raise create_request_error(param, f"Type 'json_schema' requires '{param}'.")
-    return {"type": "object"}
+def _expects_reasoning_back(messages: list[ApiMessage]) -> bool:
+    """Most clients send a tool round's reasoning back. This one may have shown that it does not."""
+    for message in reversed(messages):
+        if message["role"] != "tool":
+            return message["role"] != "assistant" or REASONING_FIELD in message
+    return True

@@ -1,105 +1,152 @@
-"""Builds a chat completion, or its chunks, from generation events."""
+"""Collects generation events into blocks, which each protocol's subclass translates."""
 
 import secrets
 import time
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal
 
+import msgspec
+
+from mlxchat.api.errors import ApiError
+from mlxchat.api.fields import JsonObject
+from mlxchat.api.logprobs import LogprobAligner
+from mlxchat.api.request_builder import ApiRequest
 from mlxchat.core.chat import Notice, ToolCall, Usage
 from mlxchat.core.errors import UserError
-from mlxchat.core.events import AnswerDelta, Event, ReasoningDelta, ReplyFinished
-from mlxchat.protocol.openai import convert_tool_call, convert_usage
+from mlxchat.core.events import AnswerDelta, Event, ReasoningDelta, ReplyFinished, TokenLogprob
 
-JsonObject = dict[str, Any]
+KEEP_ALIVE_COMMENT = b": keep-alive\n\n"
+TextKind = Literal["reasoning", "answer"]
+
+
+def generate_id(prefix: str) -> str:
+    return prefix + secrets.token_hex(12)
+
+
+def encode_event(event: JsonObject) -> bytes:
+    """A server-sent event, which is named if it has a type."""
+    name = b"event: %s\n" % event["type"].encode() if "type" in event else b""
+    return b"%sdata: %s\n\n" % (name, msgspec.json.encode(event))
+
+
+@dataclass
+class TextBlock:
+    kind: TextKind
+    parts: list[str] = field(default_factory=list)
+    logprobs: list[TokenLogprob] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return "".join(self.parts)
 
 
 @dataclass
 class Choice:
-    reasoning_parts: list[str] = field(default_factory=list)
-    answer_parts: list[str] = field(default_factory=list)
-    tool_calls: list[ToolCall] = field(default_factory=list)
-    notices: list[Notice] = field(default_factory=list)
-    finish_reason: str | None = None
+    index: int
+    notices: list[Notice]
+    blocks: list[TextBlock | ToolCall] = field(default_factory=list)
+    open_block: TextBlock | None = None  # the last of `blocks`, until something else follows
+    is_finished: bool = False
+    is_cut_off: bool = False
+    stop_string: str | None = None
     usage: Usage = field(default_factory=Usage)
+    logprob_aligner: LogprobAligner = field(default_factory=LogprobAligner)
 
     @property
-    def answer(self) -> str:
-        return "".join(self.answer_parts)
+    def logprobs(self) -> list[TokenLogprob]:
+        return [token for b in self.blocks if isinstance(b, TextBlock) for token in b.logprobs]
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [block for block in self.blocks if isinstance(block, ToolCall)]
+
+    def join_text(self, kind: TextKind) -> str:
+        return "".join(b.text for b in self.blocks if isinstance(b, TextBlock) and b.kind == kind)
+
+    def describe_notices(self) -> JsonObject:
+        """The `notices` field, which is absent if there are none."""
+        notices = [{"kind": notice.kind, "text": notice.text} for notice in self.notices]
+        return {"notices": notices} if notices else {}
 
 
-class ResponseBuilder:
-    def __init__(self, model_id: str, choice_count: int) -> None:
-        self.choices = [Choice() for _ in range(choice_count)]
-        self._header = {
-            "id": f"chatcmpl-{secrets.token_hex(12)}",
-            "created": int(time.time()),
-            "model": model_id,
-        }
+class ResponseBuilder(ABC):
+    """`build_response` gives the whole reply, and each `encode_` method a part of its stream."""
 
-    def add_event(self, index: int, event: Event) -> JsonObject | None:
-        """Record an event of choice `index`, and return its chunk if it has one."""
+    def __init__(self, request: ApiRequest, model_id: str) -> None:
+        self.request, self.model_id, self.created = request, model_id, int(time.time())
+        self.choices = [Choice(i, list(request.notices)) for i in range(request.choice_count)]
+        self.prompt_tokens = 0  # known once the engine has accepted the prompt
+
+    def add_event(self, index: int, event: Event) -> bytes:
+        """Records an event of choice `index`, and returns what a stream sends for it."""
         choice = self.choices[index]
         match event:
             case ReasoningDelta(text) if text:
-                choice.reasoning_parts.append(text)
-                return self._build_chunk(index, {"reasoning_content": text, "reasoning": text})
+                return self._add_text(choice, "reasoning", text)
             case AnswerDelta(text) if text:
-                choice.answer_parts.append(text)
-                return self._build_chunk(index, {"content": text})
+                return self._add_text(choice, "answer", text)
             case ToolCall():
-                call = {"index": len(choice.tool_calls), **convert_tool_call(event)}
-                choice.tool_calls.append(event)
-                return self._build_chunk(index, {"tool_calls": [call]})
+                data = self._close_block(choice)
+                choice.blocks.append(event)
+                return data + self.encode_tool_call(choice, event)
+            case TokenLogprob():
+                choice.logprob_aligner.add_token(event)
             case Notice():
                 choice.notices.append(event)
-            case ReplyFinished(finish_reason, usage):
-                if finish_reason == "stop":
-                    choice.finish_reason = "tool_calls" if choice.tool_calls else "stop"
-                elif finish_reason in ("length", "loop"):
-                    choice.finish_reason = "length"
-                else:
+            case ReplyFinished():
+                if event.finish_reason not in ("stop", "length", "loop"):
                     raise UserError("The engine was stopped before the reply ended.")
-                choice.usage = usage
-                return self._build_chunk(index, {})
-        return None
+                choice.is_finished, choice.is_cut_off = True, event.finish_reason != "stop"
+                choice.usage, choice.stop_string = event.usage, event.stop_string
+                return self._close_block(choice) + self.encode_choice_end(choice)
+        return b""
 
-    def build_role_chunks(self) -> list[JsonObject]:
-        delta = {"role": "assistant", "content": ""}
-        return [self._build_chunk(index, delta) for index in range(len(self.choices))]
+    @abstractmethod
+    def build_response(self) -> JsonObject: ...
 
-    def build_usage_chunk(self) -> JsonObject:
-        return self._build_object("chat.completion.chunk", []) | {"usage": self._build_usage()}
+    @abstractmethod
+    def encode_start(self) -> bytes: ...
 
-    def build_completion(self) -> JsonObject:
-        choices = []
-        for index, choice in enumerate(self.choices):
-            reasoning = "".join(choice.reasoning_parts) or None
-            message: JsonObject = {
-                "role": "assistant",
-                "content": choice.answer or (None if choice.tool_calls else ""),
-                "reasoning_content": reasoning,
-                "reasoning": reasoning,
-            }
-            if choice.tool_calls:
-                message["tool_calls"] = [convert_tool_call(call) for call in choice.tool_calls]
-            choices.append(self._build_choice(index, "message", message))
-        return self._build_object("chat.completion", choices) | {"usage": self._build_usage()}
+    def encode_block_start(self, choice: Choice, block: TextBlock) -> bytes:
+        return b""
 
-    def _build_chunk(self, index: int, delta: JsonObject) -> JsonObject:
-        choices = [self._build_choice(index, "delta", delta)]
-        return self._build_object("chat.completion.chunk", choices)
+    @abstractmethod
+    def encode_text(
+        self, choice: Choice, block: TextBlock, text: str, logprobs: list[TokenLogprob]
+    ) -> bytes: ...
 
-    def _build_choice(self, index: int, key: str, message: JsonObject) -> JsonObject:
-        choice = self.choices[index]
-        result = {"index": index, key: message, "finish_reason": choice.finish_reason}
-        if choice.finish_reason and choice.notices:
-            result["notices"] = [
-                {"kind": notice.kind, "text": notice.text} for notice in choice.notices
-            ]
-        return result
+    def encode_block_end(self, choice: Choice, block: TextBlock) -> bytes:
+        return b""
 
-    def _build_object(self, object_type: str, choices: list[JsonObject]) -> JsonObject:
-        return {**self._header, "object": object_type, "choices": choices}
+    @abstractmethod
+    def encode_tool_call(self, choice: Choice, call: ToolCall) -> bytes: ...
 
-    def _build_usage(self) -> JsonObject:
-        return convert_usage([choice.usage for choice in self.choices])
+    def encode_choice_end(self, choice: Choice) -> bytes:
+        return b""
+
+    @abstractmethod
+    def encode_end(self) -> bytes: ...
+
+    def encode_keep_alive(self) -> bytes:
+        return KEEP_ALIVE_COMMENT
+
+    @abstractmethod
+    def encode_error(self, error: ApiError) -> bytes:
+        """It replaces the stream's normal end, so that no client takes the reply for complete."""
+
+    def _add_text(self, choice: Choice, kind: TextKind, text: str) -> bytes:
+        data, block = b"", choice.open_block
+        if not block or block.kind != kind:
+            data = self._close_block(choice)
+            choice.open_block = block = TextBlock(kind)
+            choice.blocks.append(block)
+            data += self.encode_block_start(choice, block)
+        logprobs = choice.logprob_aligner.take_tokens(text) if kind == "answer" else []
+        block.parts.append(text)
+        block.logprobs += logprobs
+        return data + self.encode_text(choice, block, text, logprobs)
+
+    def _close_block(self, choice: Choice) -> bytes:
+        block, choice.open_block = choice.open_block, None
+        return self.encode_block_end(choice, block) if block else b""

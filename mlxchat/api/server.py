@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import uvicorn
 
-from mlxchat.api.access_control import API_KEY_VARIABLE
+from mlxchat.api.access_control import API_KEY_VARIABLE, create_access_control, normalize_origin
 from mlxchat.api.app import create_app
 from mlxchat.api.model_registry import ModelRegistry
 from mlxchat.core.config import Settings
@@ -22,12 +22,14 @@ class ApiServer:
 
     def __init__(self, settings: Settings, host: str, port: int) -> None:
         api_key = os.environ.get(API_KEY_VARIABLE, "").strip() or None
+        origins = [normalize_origin(origin) for origin in settings.allow_origin]
+        self.models = ModelRegistry(settings)
         self._socket = _create_listener(host, port, has_api_key=bool(api_key))
         address, bound_port, *_ = self._socket.getsockname()
         self.url = f"http://{f'[{address}]' if ':' in address else address}:{bound_port}/v1"
-        self.models = ModelRegistry(settings)
+        middleware = create_access_control(api_key, is_loopback_host(address), origins)
         config = uvicorn.Config(
-            create_app(self.models, settings, api_key, is_loopback_host(address)),
+            create_app(self.models, settings, middleware),
             lifespan="off",
             ws="none",
             proxy_headers=False,

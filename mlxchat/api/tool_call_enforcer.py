@@ -4,11 +4,12 @@ import asyncio
 import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
+from mlxchat.api.toolset import Toolset
 from mlxchat.backends.base import Backend
 from mlxchat.core.chat import FinishReason, Notice, ToolCall, Usage
 from mlxchat.core.events import AnswerDelta, Event, ReasoningDelta, ReplyFinished
@@ -21,12 +22,6 @@ CALL_CORRECTED = Notice(
 )
 
 
-@dataclass(frozen=True)
-class ToolCallRules:
-    strict_names: frozenset[str] = frozenset()
-    max_calls: int | None = None
-
-
 class ToolCallEnforcer:
     """Generates one choice. All of its passes share the request's token limit.
 
@@ -34,12 +29,13 @@ class ToolCallEnforcer:
     therefore checked when it is complete, and an invalid one is generated again as plain JSON.
     """
 
-    def __init__(self, backend: Backend, request: GenerationRequest, rules: ToolCallRules) -> None:
-        self._backend, self._rules = backend, rules
+    def __init__(self, backend: Backend, request: GenerationRequest, toolset: Toolset) -> None:
+        self._backend, self._toolset = backend, toolset
         self._is_required = request.tool_choice == "required"
         self._request = replace(request, response_schema=None) if self._is_required else request
         self._finish_reason: FinishReason = "stop"
         self._usage = Usage()
+        self._stop_string: str | None = None
         self._calls: list[ToolCall] = []
         self._notices: list[Notice] = []
 
@@ -59,13 +55,14 @@ class ToolCallEnforcer:
         if self._is_required and not self._calls:
             prefix = replace(prefix, reasoning="".join(reasoning_parts))
             await self._collect_answer(replace(self._request, assistant_prefix=prefix))
-        calls = [await self._correct_call(call) for call in self._calls[: self._rules.max_calls]]
+        max_calls = None if self._toolset.allows_parallel_calls else 1
+        calls = [await self._correct_call(call) for call in self._calls[:max_calls]]
         if self._finish_reason == "stop":
             for call in calls:
                 yield call
         for notice in dict.fromkeys(self._notices):
             yield notice
-        yield ReplyFinished(self._finish_reason, self._usage)
+        yield ReplyFinished(self._finish_reason, self._usage, None if calls else self._stop_string)
 
     async def _run_pass(self, request: GenerationRequest) -> AsyncGenerator[Event, None]:
         """Records the calls, notices and usage, and yields the other events."""
@@ -82,8 +79,8 @@ class ToolCallEnforcer:
                         self._calls.append(event)
                     case Notice():
                         self._notices.append(event)
-                    case ReplyFinished(finish_reason, usage):
-                        self._finish_reason = finish_reason
+                    case ReplyFinished(finish_reason, usage, stop_string):
+                        self._finish_reason, self._stop_string = finish_reason, stop_string or None
                         self._usage = sum_usage(self._usage, usage)
                     case _:
                         yield event
@@ -98,7 +95,9 @@ class ToolCallEnforcer:
         return "".join(parts)
 
     async def _correct_call(self, call: ToolCall) -> ToolCall:
-        strict_names = self._rules.strict_names
+        strict_names = self._toolset.strict_names
+        if tool := self._toolset.find_tool(call.name):
+            call = replace(call, name=tool.spec.name)
         schemas = {tool.name: tool.parameters for tool in self._request.tools}
         if call.name not in schemas and (self._is_required or strict_names):
             question = f"There is no tool '{call.name}'. Which tool did you mean?"
@@ -106,7 +105,8 @@ class ToolCallEnforcer:
             if self._finish_reason != "stop":
                 return call
             call = replace(call, name=json.loads(answer))
-        if call.name not in strict_names and not self._is_required:
+        requires_json = self._is_required or self._toolset.requires_json_arguments
+        if call.name not in strict_names and not requires_json:
             return call
         schema = schemas[call.name] if call.name in strict_names else {"type": "object"}
         if cause := await asyncio.to_thread(_find_argument_error, call.arguments, schema):

@@ -164,6 +164,16 @@ class Settings:
     allow_tool: tuple[str, ...] = declare((), "NAME", "Run this tool without asking. Repeats.")
     tool_rounds: Annotated[int, Meta(ge=1, le=100)] = 8
 
+    allow_origin: tuple[_NonEmptyText, ...] = declare(
+        (), "ORIGIN", "Let pages of this origin call the server. Repeats.", Scope.SERVE_ONLY
+    )
+    model_alias: tuple[_NonEmptyText, ...] = declare(
+        (),
+        "PATTERN[=MODEL]",
+        "Answer a name such as 'claude-*' with MODEL, or the default model. Repeats.",
+        Scope.SERVE_ONLY,
+    )
+
     idle_minutes: Annotated[float, Meta(ge=0, le=10**6)] = 15
     keep_alive_minutes: Annotated[float, Meta(ge=0, le=10**6)] = 5
     wire_memory: bool = True

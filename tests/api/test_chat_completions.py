@@ -3,23 +3,17 @@
 import json
 
 import pytest
-from openai import AsyncOpenAI
 
 from mlxchat.core.request import AssistantPrefix
 from tests.support.api import get_message, run_api
 from tests.support.ask import format_r1_tool_call
-from tests.support.models import create_scripted_model
 from tests.support.replies import ask_server, create_turn
 
 TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
 
 
-def create_client(api):
-    return AsyncOpenAI(base_url=api.url, api_key="unused", max_retries=0, http_client=api.http)
-
-
 async def test_completion_has_reasoning_in_both_fields(api, short_reply_model):
-    client = create_client(api)
+    client = api.create_openai_client()
     [model] = (await client.models.list()).data
     assert model.id == short_reply_model.name == (await client.models.retrieve(model.id)).id
     completion = await client.chat.completions.create(model=model.id, messages=create_turn("Why?"))
@@ -131,19 +125,11 @@ async def test_last_message_is_continued(api, message, expected):
     assert (reply["reasoning"], reply["content"]) == expected
 
 
-@pytest.fixture(scope="module")
-def tool_model(tmp_path_factory):
-    text = f"Use it.</think>{format_r1_tool_call('add', a=2)}"
-    return create_scripted_model(
-        tmp_path_factory.mktemp("tools") / "model", text, second_answer="Four."
-    )
-
-
 async def test_tool_round(tool_model):
     messages = create_turn("Add.")
     async with run_api(tool_model) as api:
         options = {"model": "model", "messages": messages, "tools": TOOLS}
-        completions = create_client(api).chat.completions
+        completions = api.create_openai_client().chat.completions
         [choice] = (await completions.create(**options, tool_choice="none")).choices
         assert not choice.message.tool_calls
         [choice] = (await completions.create(**options)).choices
@@ -213,10 +199,46 @@ async def test_answers_fit_the_schema_and_a_cut_off_one_is_marked(random_reply_m
         "seed": 0,
     }
     async with run_api(random_reply_model) as api:
-        completions = create_client(api).chat.completions
+        completions = api.create_openai_client().chat.completions
         choices = (await completions.create(**options, n=3)).choices
         [cut_off_choice] = (await completions.create(**options, max_tokens=12)).choices
     for choice in choices:
         assert choice.finish_reason == "stop" and choice.message.reasoning
         assert len(items := json.loads(choice.message.content)) == 3 and set(items) <= {"a", "b"}
     assert cut_off_choice.finish_reason == "length"
+
+
+async def test_custom_tool_takes_free_text(create_tool_model, engine_requests):
+    messages, tools = create_turn("Run."), [{"type": "custom", "custom": {"name": "run"}}]
+    async with run_api(create_tool_model(format_r1_tool_call("run", input="a\n"))) as api:
+        create = api.create_openai_client().chat.completions.create
+        message = (await create(model="model", messages=messages, tools=tools)).choices[0].message
+        [call] = message.tool_calls
+        assert (call.type, call.custom.name, call.custom.input) == ("custom", "run", "a\n")
+        messages += [message, {"role": "tool", "tool_call_id": call.id, "content": "4"}]
+        await create(model="model", messages=messages, tools=tools)
+    [call] = engine_requests[-1].messages[1]["tool_calls"]
+    assert json.loads(call["function"]["arguments"]) == {"input": "a\n"}
+
+
+async def test_allowed_tools_narrow_the_offer(api, engine_requests):
+    tools = [*TOOLS, create_strict_tool("sum", {})]
+    allowed_tools = {"mode": "auto", "tools": [{"type": "function", "function": {"name": "sum"}}]}
+    choice = {"type": "allowed_tools", "allowed_tools": allowed_tools}
+    await api.complete_chat(tools=tools, tool_choice=choice)
+    assert [tool.name for tool in engine_requests[0].tools] == ["sum"]
+
+
+async def test_image_from_a_tool_becomes_a_note_for_model_and_client(api, engine_requests):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    call = {"id": "a", "type": "function", "function": {"name": "add", "arguments": "{}"}}
+    messages = [
+        *create_turn("Look."),
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": [image]},
+        {"role": "user", "content": [image]},
+    ]
+    [notice] = (await api.complete_chat(messages))["choices"][0]["notices"]
+    assert notice["kind"] == "content_omitted" and "image_url" in notice["text"]
+    for message in engine_requests[0].messages[2:]:
+        assert "'image_url' was left out" in message["content"]

@@ -12,7 +12,7 @@ import httpx2
 import psutil
 import pytest
 
-from mlxchat.api import chat_endpoint
+from mlxchat.api import endpoint
 from tests.support.api import create_body, get_message, run_api
 from tests.support.command import MLXCHAT
 from tests.support.processes import start_process, wait_until
@@ -73,7 +73,7 @@ async def test_random_disconnects_leak_no_task_or_descriptor(endless_reply_model
 
 
 async def test_full_queue_answers_429(endless_reply_model, daemon, monkeypatch):
-    monkeypatch.setattr(chat_endpoint, "MAX_PENDING_CHOICES", 3)
+    monkeypatch.setattr(endpoint, "MAX_PENDING_CHOICES", 3)
     async with run_api(endless_reply_model, loop_guard=False) as api:
         async with AsyncExitStack() as stack:
             for choice_count in (1, 2):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mlxchat.api import chat_endpoint
+from mlxchat.api import endpoint
 from mlxchat.models.download import download_model
 from tests.support.api import create_body, run_api
 from tests.support.hub import MockHub
@@ -10,8 +10,8 @@ from tests.support.replies import ask_server, create_turn
 
 IMAGE_MESSAGE = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}
 INVALID_FIELDS = [
-    ({"frequency_penalty": 0.5}, "frequency_penalty"),
-    ({"logprobs": True}, "logprobs"),
+    ({"top_logprobs": 21}, "top_logprobs"),
+    ({"tools": [{"type": "function", "function": {}}]}, "tools[0].function.name"),
     ({"logit_bias": {"1": 5}}, "logit_bias"),
     ({"typical_p": 0.9}, "typical_p"),
     ({"chat_template_kwargs": {"mode": 1}}, "chat_template_kwargs"),
@@ -50,6 +50,34 @@ async def test_fields_without_effect_are_accepted(api):
     assert (await api.post_chat(**fields, tools=[], top_k=-1)).status_code == 200
 
 
+async def test_what_real_clients_send_gets_an_answer(api):
+    refusal = {"role": "assistant", "content": [{"type": "refusal", "refusal": "No."}]}
+    for fields in (
+        {"prompt_cache_options": {"ttl": "30m"}, "store": True, "verbosity": "low"},
+        {"chat_template_kwargs": {"preserve_thinking": True}, "preserve_thinking": True},
+        {"messages": [{"role": "system", "content": "Name a colour."}]},
+        {"messages": [{"role": "assistant", "content": "Hello."}]},
+        {"messages": [*create_turn("Why?"), refusal, *create_turn("Why not?")]},
+    ):
+        [choice] = (await api.post_json("/chat/completions", **create_body("?") | fields))[
+            "choices"
+        ]
+        assert choice["message"]["content"] == "Blue" and "notices" not in choice
+
+
+async def test_unknown_field_is_reported_in_a_notice(api):
+    [notice] = (await api.complete_chat(temprature=0))["choices"][0]["notices"]
+    assert notice == {"kind": "fields_ignored", "text": "Unknown fields were ignored: temprature."}
+
+
+async def test_alias_maps_a_vendor_model_name(short_reply_model):
+    async with run_api(short_reply_model, model_alias=("claude-*", "gpt-*=absent")) as api:
+        completion = await api.complete_chat(model="Claude-Sonnet")
+        assert completion["model"] == short_reply_model.name
+        assert "'absent'" in get_error(await api.post_chat(model="gpt-5"), 404)["message"]
+        assert "--model-alias" in get_error(await api.post_chat(model="o3"), 404)["message"]
+
+
 async def test_body_that_is_not_a_json_object_is_rejected(api):
     for body in (b"", b"[1]", b"{", b'{"a": "\xff"}', b'{"a": "\\ud800"}', b'{"a":' + b"[" * 10**5):
         get_error(await api.http.post("/chat/completions", content=body), 400)
@@ -59,7 +87,7 @@ async def test_body_over_the_limit_is_rejected(api, monkeypatch):
     async def stream_body():
         yield b" " * 2000
 
-    monkeypatch.setattr(chat_endpoint, "MAX_BODY_BYTES", 1000)
+    monkeypatch.setattr(endpoint, "MAX_BODY_BYTES", 1000)
     for content in (b" " * 2000, stream_body()):
         get_error(await api.http.post("/chat/completions", content=content), 413)
 
@@ -119,3 +147,6 @@ async def test_deeply_nested_tool_parameters_are_rejected(api):
     body = f'{{"messages": [{{"role": "user", "content": "Hi"}}], "tools": [{tool}]}}'
     error = get_error(await api.http.post("/chat/completions", content=body), 400)
     assert error["param"] == "tools" and "100 levels" in error["message"]
+    call = {"id": "a", "function": {"name": "a", "arguments": parameters}}
+    messages = [*create_turn("Hi"), {"role": "assistant", "tool_calls": [call]}]
+    assert get_error(await api.post_chat(messages), 400)["param"] == "messages[1].tool_calls[0]"

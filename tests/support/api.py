@@ -15,6 +15,26 @@ class ApiClient:
     url: str
     http: httpx2.AsyncClient
 
+    def create_openai_client(self):
+        """Like the next, it validates each response against the package's own types."""
+        from openai import AsyncOpenAI
+
+        return AsyncOpenAI(base_url=self.url, **self._get_client_options())
+
+    def create_anthropic_client(self):
+        from anthropic import AsyncAnthropic
+
+        return AsyncAnthropic(base_url=self.url.removesuffix("/v1"), **self._get_client_options())
+
+    def _get_client_options(self):
+        options = {"api_key": "unused", "max_retries": 0, "http_client": self.http}
+        return options | {"_strict_response_validation": True}
+
+    async def post_json(self, path, **body):
+        response = await self.http.post(path, json=body)
+        assert response.status_code == 200, response.text
+        return response.json()
+
     async def post_chat(self, messages="Why?", **fields):
         return await self.http.post("/chat/completions", json=create_body(messages, **fields))
 

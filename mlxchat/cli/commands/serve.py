@@ -1,4 +1,4 @@
-"""`mlxchat serve`: an OpenAI-compatible HTTP API for the local models."""
+"""`mlxchat serve`: OpenAI's and Anthropic's HTTP APIs for the local models."""
 
 import signal
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from mlxchat.api.server import ApiServer
 
 
-@click.command("serve", short_help="Serve local models to editors and other programs.")
+@click.command("serve", short_help="Serve local models to agents, editors and other programs.")
 @create_setting_option("model", "The default model, which is listed first.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 )
 @add_options([create_setting_option(key) for key in get_keys(Scope.SERVE)])
 def command(host: str, port: int, **options: Any) -> int:
-    """Serve GET /v1/models and POST /v1/chat/completions, as OpenAI's API does.
+    """Serve OpenAI's Chat Completions, Responses and Completions APIs, and Anthropic's Messages.
 
     If MLXCHAT_SERVE_API_KEY is set, clients must send it. A --host that other machines can reach
     requires it. Nothing of a request is saved or logged.

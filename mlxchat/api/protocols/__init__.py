@@ -1,0 +1,1 @@
+"""One pair of modules for each protocol: its request, and its response."""
