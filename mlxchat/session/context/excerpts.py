@@ -88,7 +88,7 @@ class ExcerptSelector:
             return Notice("excerpts", "The message left no room for excerpts of the files.")
         amount = f"{len(selected):,} of {len(search.passages):,} passages"
         locations = format_locations(selected[index] for index in sorted(selected))
-        notice = Notice("excerpts", f"Sent the {amount} that match best: {locations}.")
+        notice = Notice("excerpts", f"Sent {amount}, those that match best: {locations}.")
         if not matches:
             cause = f"Nothing in the files matches, so only their start was sent: {locations}."
             notice = Notice.with_remedies("excerpts", cause, Remedy("use", {"long_input": "scan"}))

@@ -49,16 +49,24 @@ def create_footer_rows(version_spans: tuple[Span, ...], model_label: str) -> lis
 
 def create_attachment_row(attachment: Attachment, width: int) -> Row:
     size = f"  {decimal(len(attachment.text.encode(errors='replace')))}"
+    size += {"search": ", searched", "scan": ", scanned", None: ""}[attachment.long_input]
     label = truncate_text(sanitize_line(attachment.label), width - len(size) - 2)
     return Row((create_decoration_span("▤ ", "accent"), Span(label), Span(size, "muted")))
 
 
-def create_notice_rows(notice: Notice, width: int) -> list[Row]:
-    marker = create_decoration_span(
-        "! ", "error bold" if notice.kind == "error" else "warning bold"
-    )
+def create_notice_rows(notice: Notice, width: int, is_expanded: bool = False) -> list[Row]:
+    """A notice with a `detail` takes at most two rows until it is expanded."""
     text = format_advice(notice.text, notice.remedies)
-    return _wrap_with_marker(marker, [Span(text, "muted italic")], width)
+    if not notice.detail:
+        style = {"error": "error bold", "compacted": "faint"}.get(notice.kind, "warning bold")
+        marker = create_decoration_span("· " if style == "faint" else "! ", style)
+        return _wrap_with_marker(marker, [Span(text, "muted italic")], width)
+    if not is_expanded and not notice.remedies:
+        text = truncate_text(sanitize_line(text), width * 3 // 2)
+    marker = create_decoration_span("▾ " if is_expanded else "▸ ", "accent", notice)
+    span = Span(text, "muted italic")._replace(click_target=notice)
+    rows = _wrap_with_marker(marker, [span], width)
+    return rows + _create_quoted_rows([Span(notice.detail)], width) if is_expanded else rows
 
 
 def create_finish_rows(finish_reason: FinishReason, width: int) -> list[Row]:
@@ -110,12 +118,16 @@ def create_tool_rows(
         output = truncate_text(output, available_width - cell_len(arguments))
         summary += [Span(f" {arguments}", "muted"), status, Span(f" {output}")]
     rows = [Row(tuple(span._replace(click_target=call) for span in summary))]
-    bar = create_decoration_span("│ ", "faint")
     for label, text in zip(("Arguments", "Result"), details, strict=True):
         if is_expanded and text:
             body = [Span(f"{label}\n", "muted italic"), Span(text.rstrip("\n"))]
-            rows += [row.prepend_spans(bar) for row in wrap_spans(body, width - 2)]
+            rows += _create_quoted_rows(body, width)
     return rows
+
+
+def _create_quoted_rows(spans: list[Span], width: int) -> list[Row]:
+    bar = create_decoration_span("│ ", "faint")
+    return [row.prepend_spans(bar) for row in wrap_spans(spans, width - 2)]
 
 
 def _wrap_with_marker(marker: Span, spans: list[Span], width: int) -> list[Row]:

@@ -56,7 +56,8 @@ class MessageLayout:
         self.message = message
         self.is_reasoning_expanded = is_reasoning_expanded
         self.is_text_expanded = False
-        self.expanded_tool_calls: set[ToolCall] = set()
+        self.toggled_parts: set[ToolCall | Notice] = set()  # only a summary starts expanded
+        self.summary: Notice | None = None  # of the chat up to this message
         self.version = (1, 1)  # the number and the count
         self.model_label = ""
         self.answer_preview: str | None = None  # LaTeX
@@ -87,6 +88,10 @@ class MessageLayout:
         width = max(_MIN_CONTENT_WIDTH, context.width - LEFT_MARGIN - RIGHT_MARGIN)
         is_user = self.message.role == "user"
         self.sections = [self._build_user_section(width)] if is_user else self._build_reply(width)
+        if summary := self.summary:
+            state = width, summary not in self.toggled_parts
+            self.sections.append(section := SectionLayout(width))
+            section.add_rows(self._get_cached(annotations.create_notice_rows, summary, *state))
         self._previous_cache = {}
         heights = (section.height + 1 for section in self.sections)
         *self.section_tops, end = accumulate(heights, initial=1)
@@ -223,10 +228,13 @@ class MessageLayout:
                 if isinstance(part, Text):
                     self._add_answer(section, part, is_streaming=part is streaming_part)
                 elif isinstance(part, Notice):
-                    rows = self._get_cached(annotations.create_notice_rows, part, width)
+                    is_expanded = part in self.toggled_parts
+                    rows = self._get_cached(
+                        annotations.create_notice_rows, part, width, is_expanded
+                    )
                     section.add_rows(rows, has_gap=not index)
                 elif isinstance(part, ToolCall):
-                    state = results.get(id(part)), part in self.expanded_tool_calls
+                    state = results.get(id(part)), part in self.toggled_parts
                     rows = self._get_cached(annotations.create_tool_rows, part, *state, width)
                     section.add_rows(rows, has_gap=not index)
 

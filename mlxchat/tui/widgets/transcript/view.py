@@ -11,7 +11,7 @@ from textual.scroll_view import ScrollView
 from textual.selection import Selection
 from textual.strip import Strip
 
-from mlxchat.core.chat import Chat, Message, Reasoning, ToolCall
+from mlxchat.core.chat import Chat, Message, Notice, Reasoning, ToolCall
 from mlxchat.core.events import AnswerPreview, Event, ReplyStarted
 from mlxchat.tui.timer import OneShotTimer
 from mlxchat.tui.widgets.transcript.annotations import VersionStep
@@ -136,14 +136,15 @@ class TranscriptView(ScrollView, can_focus=False):
             self._toggle_pane(index)
 
     def toggle_tool_calls(self) -> None:
-        """Expand or collapse a selected user message, or else the current reply's tool calls."""
+        """Expand or collapse a selected user message, or else a reply's calls and excerpts."""
         index = self._messages.find_index(self.selected_message)
         if index is not None and self._messages.layouts[index].message.role == "user":
             self._toggle_fold(index)
         elif (index := self._find_current_reply()) is not None:
             layout = self._messages.layouts[index]
-            calls = {call for call, _ in layout.message.tool_calls}
-            layout.expanded_tool_calls = set() if calls <= layout.expanded_tool_calls else calls
+            parts: set[ToolCall | Notice] = {call for call, _ in layout.message.tool_calls}
+            parts.update(notice for notice in layout.message.notices if notice.detail)
+            layout.toggled_parts = set() if parts <= layout.toggled_parts else parts
             self._clear_text_selection()
             self._redraw_message(layout)
 
@@ -235,9 +236,9 @@ class TranscriptView(ScrollView, can_focus=False):
                 self._toggle_pane(position.message_index)
             case FoldToggle():
                 self._toggle_fold(position.message_index)
-            case ToolCall() as call:
+            case ToolCall() | Notice() as part:
                 layout = self._messages.layouts[position.message_index]
-                layout.expanded_tool_calls ^= {call}
+                layout.toggled_parts ^= {part}
                 self._is_following = False
                 self._redraw_message(layout)
 

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from itertools import accumulate
 from pathlib import PurePosixPath
 
-from mlxchat.core.chat import Chat, Message
+from mlxchat.core.chat import Chat, Message, Notice
 from mlxchat.tui.widgets.transcript.message_layout import LayoutContext, MessageLayout
 from mlxchat.tui.widgets.transcript.screen_line import LinePosition, PositionedLine
 from mlxchat.tui.widgets.transcript.search import Highlight
 
 MAX_CACHED_LAYOUTS = 80  # more than fit on any screen
+_SUMMARY_CAPTION = "Summary of the chat up to here. /summary corrects it."
 
 
 class VirtualMessageList:
@@ -35,12 +36,19 @@ class VirtualMessageList:
         model_labels = _create_model_labels(chat)
         existing_layouts = {layout.message: layout for layout in self.layouts}
         self.layouts = []
-        for message in chat.get_active_path():
+        path = chat.get_active_path()
+        summarized_message = chat.find_summarized_message(path)
+        for message in path:
             is_expanded = expand_newest and message.id == chat.head
             layout = existing_layouts.get(message) or MessageLayout(message, is_expanded)
             siblings = siblings_by_parent[message.parent]
             layout.version = siblings.index(message) + 1, len(siblings)
             layout.model_label = model_labels.get(message.model, "")
+            layout.summary = None
+            if message is summarized_message:
+                layout.summary = Notice(
+                    "summary", _SUMMARY_CAPTION, detail=chat.summaries[message.id].text
+                )
             layout.is_streaming, layout.is_stale = message is streaming_message, True
             self.layouts.append(layout)
         self._update_line_offsets(0)
