@@ -121,7 +121,8 @@ class MockServer:
             reasoning = last.get("reasoning_content", "") + " </think> " * bool(last["content"])
             messages, suffix = messages[:-1], suffix + reasoning + last["content"].split(">")[-1]
         turns = (f"<|{m['role']}|> {m['content'].split('</think>')[-1]} <|end|> " for m in messages)
-        return "".join(turns) + suffix
+        tools = f"<|tools|> {json.dumps(body['tools'])} " if body.get("tools") else ""
+        return tools + "".join(turns) + suffix
 
 
 class _RequestHandler(BaseHTTPRequestHandler):

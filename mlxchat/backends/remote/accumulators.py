@@ -6,6 +6,7 @@ from mlxchat.backends.remote.chunk_parser import ToolCallFragment
 from mlxchat.backends.remote.stream import ResponseStream
 from mlxchat.core.chat import ToolCall, Usage, generate_id
 from mlxchat.core.request import GenerationRequest
+from mlxchat.protocol.openai import parse_tool_arguments
 
 
 class ToolCallAccumulator:
@@ -28,7 +29,8 @@ class ToolCallAccumulator:
             self._calls.append(fragments)
         fragments.append(fragment)
 
-    def build_calls(self) -> list[ToolCall]:
+    def build_calls(self, content_calls: list[ToolCall]) -> list[ToolCall]:
+        """`content_calls` were parsed from the text, where a server may repeat its own."""
         calls = []
         for fragments in self._calls:
             call_id = fragments[0].id
@@ -39,7 +41,12 @@ class ToolCallAccumulator:
             name = next((fragment.name for fragment in fragments if fragment.name), "")
             arguments = "".join(fragment.arguments for fragment in fragments)
             calls.append(ToolCall(call_id, name, arguments or "{}"))
-        return calls
+        known_calls = list(map(_get_identity, calls))
+        return calls + [call for call in content_calls if _get_identity(call) not in known_calls]
+
+
+def _get_identity(call: ToolCall) -> tuple[str, object]:
+    return call.name, parse_tool_arguments(call.arguments)
 
 
 class UsageAccumulator:

@@ -21,6 +21,7 @@ from mlxchat.core.request import ApiMessage
 PROBE_MESSAGES: list[ApiMessage] = [{"role": "user", "content": "Say 1."}]
 
 _MAX_QUOTED_MODELS = 12
+_DEFAULT_DATE_LINE = "Today Date: 26 Jul 2024"  # in the templates of Llama 3.1 and 3.3
 _REASONING_MODEL_NAME = re.compile(
     r"(?<![a-z0-9])r1(?![0-9])|deepseek-?r1|reasoner|qwq|thinking", re.IGNORECASE
 )
@@ -31,12 +32,13 @@ class ServerProfile:
     base_url: str
     model_name: str
     served_models: tuple[str, ...]
-    server_type: str  # the model's `owned_by`: "vllm", "llamacpp" and "mlxchat" are recognized
+    server_type: str  # the model's `owned_by`: "vllm", "llamacpp", "deepseek", "mlxchat", ...
     context_length: int | None
     chat_format: ChatFormat = GENERIC
     is_reasoning_model: bool = False  # according to its name or its template
     renders_prompts: bool = False
     prompt_opens_reasoning: bool = False  # known only with `renders_prompts`
+    needs_date: bool = False  # its template states a fixed date unless it is given `date_string`
 
 
 async def probe_server(client: HttpClient, model_name: str | None) -> ServerProfile:
@@ -69,6 +71,7 @@ async def probe_server(client: HttpClient, model_name: str | None) -> ServerProf
         is_reasoning_model=opens_reasoning or bool(_REASONING_MODEL_NAME.search(names)),
         renders_prompts=prompt is not None,
         prompt_opens_reasoning=opens_reasoning,
+        needs_date=_DEFAULT_DATE_LINE in (prompt or ""),
     )
 
 

@@ -12,6 +12,7 @@ from mlxchat.backends.remote.errors import ServerError
 from mlxchat.backends.remote.http_client import JsonObject
 from mlxchat.backends.remote.model import PrefillMode, RemoteModel
 from mlxchat.backends.remote.stream import ResponseStream
+from mlxchat.backends.remote.tool_content import list_call_markers
 from mlxchat.core.request import ApiMessage, AssistantPrefix
 from mlxchat.protocol.openai import REASONING_FIELD
 
@@ -34,9 +35,16 @@ async def probe_prefill_mode(model: RemoteModel) -> None:
 
 
 async def build_continuation(
-    model: RemoteModel, chat_body: JsonObject, prefix: AssistantPrefix, is_closed: bool
+    model: RemoteModel,
+    chat_body: JsonObject,
+    prefix: AssistantPrefix,
+    is_closed: bool,
+    omits_answer_header: bool,
 ) -> tuple[str, JsonObject]:
-    """The path and the body that continue `prefix`, in place of the request `chat_body`."""
+    """The path and the body that continue `prefix`, in place of the request `chat_body`.
+
+    `omits_answer_header` lets the model choose between an answer's header and a tool call's.
+    """
     body = dict(chat_body)
     if prefix.answer or not is_closed:
         body.pop("response_format", None)  # the grammar would apply from the next token on
@@ -46,12 +54,12 @@ async def build_continuation(
 
     client, profile = model.client, model.profile
     messages = body.pop("messages")
-    for key in ("tools", "tool_choice"):  # nothing parses tool calls out of a plain completion
-        body.pop(key, None)
-    options = {}
+    options = {key: body.pop(key) for key in ("tools", "chat_template_kwargs") if key in body}
     if effort := body.pop("reasoning_effort", None):
-        options["chat_template_kwargs"] = {"reasoning_effort": effort}
+        options.setdefault("chat_template_kwargs", {})["reasoning_effort"] = effort
     text = _render_prefix(model, prefix, is_closed, profile.prompt_opens_reasoning)
+    if omits_answer_header:
+        text = text.removesuffix(model.markers.answer_opening)
     # Both servers omit control tokens from the text by default, reasoning markers included.
     if profile.server_type == "vllm":
         body["prompt"] = await tokenize_prompt(client, profile, messages=messages, **options)
@@ -63,6 +71,8 @@ async def build_continuation(
     else:
         body["prompt"] = await render_prompt(client, profile, messages, **options) + text
         body["preserved_tokens"] = _CONTROL_TOKEN.findall(model.markers.closing)
+        if "tools" in options:
+            body["preserved_tokens"] += list_call_markers(profile.chat_format)
         if response_format := body.pop("response_format", None):
             body["json_schema"] = response_format["json_schema"]["schema"]
     return "/completions", body

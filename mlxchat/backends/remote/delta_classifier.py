@@ -1,9 +1,11 @@
 """Classifies a server's text as reasoning or answer, whether it comes in fields or inline."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mlxchat.chat_formats.reasoning_markers import ALL_MARKERS, ParserState, ReasoningMarkers
 from mlxchat.chat_formats.reasoning_parser import ReasoningParser
+from mlxchat.chat_formats.tool_call_parser import ToolCallParser
+from mlxchat.core.chat import Notice, ToolCall
 from mlxchat.core.events import AnswerDelta, Event, ReasoningDelta, TextReclassified
 from mlxchat.generation.stop_strings import StopStringMatcher
 
@@ -17,7 +19,8 @@ class DeltaClassifier:
 
     `provisional_type` is given if content without a start marker may still be followed by an end
     marker. Until that is known, the content is emitted as provisional events of that type. With
-    `stop_strings` it is withheld instead, since emitted text cannot be cut.
+    `stop_strings` it is withheld instead, since emitted text cannot be cut. So is all of it from
+    the start of a tool call on.
     """
 
     def __init__(
@@ -27,7 +30,12 @@ class DeltaClassifier:
         state: ParserState = "undecided",
         resumed: bool = False,
         provisional_type: TextDeltaType | None = None,
+        *,
+        create_call_parser: Callable[[], ToolCallParser | None],
     ) -> None:
+        self.calls: list[ToolCall] = []  # those in the answer's text; set by `finish`
+        self._create_call_parser, self._call_parser = create_call_parser, create_call_parser()
+        self._provisional_length = 0  # of the provisional text that was emitted
         self.reasoning_parts: list[str] = []
         self.reasoning_piece_count = 0
         self.has_answer = self.has_reasoning_field = self.has_unopened_end_marker = False
@@ -46,8 +54,14 @@ class DeltaClassifier:
         self._buffered_piece_count = 0
 
     @property
-    def has_stop_string(self) -> bool:
-        return self._stop_matcher.is_matched
+    def is_complete(self) -> bool:
+        """Whether a stop string or the end of the tool calls has ended the reply."""
+        parser = None if self.is_provisional else self._call_parser
+        return self._stop_matcher.is_matched or bool(parser and parser.complete)
+
+    @property
+    def call_notices(self) -> list[Notice]:
+        return self._call_parser.notices if self._call_parser else []
 
     @property
     def markers(self) -> ReasoningMarkers:
@@ -77,9 +91,13 @@ class DeltaClassifier:
         self._buffered_piece_count += 1
         self._process_parsed_text(*self._content_parser.feed(piece))
 
-    def finish(self, as_reasoning: bool) -> None:
+    def finish(self, as_reasoning: bool, is_truncated: bool) -> None:
         """Flush the buffered content. `as_reasoning` classifies text that is still provisional."""
         self._flush_content(as_reasoning)
+        if self._call_parser and not self._stop_matcher.is_matched:
+            self._call_parser.observe_reasoning("".join(self.reasoning_parts))
+            text, self.calls = self._call_parser.finish(is_truncated)
+            self._emit_answer(self._stop_matcher.feed(text))
         self._emit_answer(self._stop_matcher.finish())
 
     def drain_events(self) -> list[Event]:
@@ -109,21 +127,31 @@ class DeltaClassifier:
             self._buffered_piece_count += piece_count
             self._emit(*((text, "") if as_reasoning else ("", text)))
         elif text:
-            self._events.append(TextReclassified(as_reasoning))
+            if self._provisional_length:
+                self._events.append(TextReclassified(as_reasoning))
             if not as_reasoning:
                 self.has_answer = True
+                return
+            self._call_parser = self._create_call_parser()
+            if withheld_text := text[self._provisional_length :]:
+                self._append_event(ReasoningDelta, withheld_text)
 
     def _emit(self, reasoning: str, answer: str) -> None:
         if reasoning:
             self.reasoning_parts.append(reasoning)
             self.reasoning_piece_count += self._buffered_piece_count
-            if self._provisional_type and self._withholds_provisional_text:
-                self._buffered_piece_count = 0
-            else:
-                self._append_event(self._provisional_type or ReasoningDelta, reasoning)
+            if not self._provisional_type:
+                self._append_event(ReasoningDelta, reasoning)
+            elif not self._withholds_provisional_text and (text := self._remove_calls(reasoning)):
+                self._provisional_length += len(text)
+                self._append_event(self._provisional_type, text)
+            self._buffered_piece_count = 0
         if answer:
             self.has_answer = True
-            self._emit_answer(self._stop_matcher.feed(answer))
+            self._emit_answer(self._stop_matcher.feed(self._remove_calls(answer)))
+
+    def _remove_calls(self, text: str) -> str:
+        return self._call_parser.feed(text) if self._call_parser else text
 
     def _emit_answer(self, text: str) -> None:
         if text:

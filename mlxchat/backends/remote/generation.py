@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from functools import partial
 
 from mlxchat.backends.remote.accumulators import ToolCallAccumulator, UsageAccumulator
 from mlxchat.backends.remote.capabilities import format_model_names
@@ -12,7 +13,7 @@ from mlxchat.backends.remote.continuation import CHAT_PATH, build_continuation, 
 from mlxchat.backends.remote.delta_classifier import DeltaClassifier, TextDeltaType
 from mlxchat.backends.remote.errors import ServerError
 from mlxchat.backends.remote.http_client import JsonObject
-from mlxchat.backends.remote.model import RemoteModel
+from mlxchat.backends.remote.model import PrefillMode, RemoteModel
 from mlxchat.backends.remote.notices import (
     CANNOT_CONTINUE,
     REASONING_CONTINUES,
@@ -21,6 +22,9 @@ from mlxchat.backends.remote.notices import (
 )
 from mlxchat.backends.remote.request_builder import RequestBuilder
 from mlxchat.backends.remote.stream import ResponseStream
+from mlxchat.backends.remote.tool_content import create_content_parser
+from mlxchat.chat_formats.base import is_reasoning_disabled
+from mlxchat.chat_formats.tool_call_parser import CALL_IN_REASONING
 from mlxchat.core.chat import FinishReason, Notice
 from mlxchat.core.errors import UserError
 from mlxchat.core.events import (
@@ -61,6 +65,8 @@ class RemoteGeneration:
         self._stop: tuple[FinishReason, Notice] | None = None
         self._stop_string_hit_reasoning = False
         self._ignores_near_limit = False
+        self._close_count = 0
+        self._trusts_reasoning_switch = False
 
     def end_reasoning(self) -> None:
         """The reply keeps streaming until the server is known to support continuation."""
@@ -71,6 +77,11 @@ class RemoteGeneration:
     async def stream_events(self) -> AsyncGenerator[Event, None]:
         if self._prefix != AssistantPrefix():
             await self._require_continuation()
+        elif is_reasoning_disabled(self._request) and self._expects_reasoning:
+            # If text were taken for reasoning that cannot be closed, there would be no answer.
+            self._trusts_reasoning_switch = not await self._probe_continuation(
+                PROBE_TIMEOUT_SECONDS
+            )
         if self._request.stopping.early_exit:
             yield SERVER_CANNOT_PROBE
         try:
@@ -112,6 +123,7 @@ class RemoteGeneration:
         if can_continue := self._model.can_continue_reasoning:
             reasoning = self._prefix.reasoning + "".join(self._classifier.reasoning_parts)
             self._prefix, self._is_reasoning_closed = AssistantPrefix(reasoning), bool(notice)
+            self._close_count += bool(notice)
         if not notice:
             # Servers match stop strings in the reasoning too, so only the client matches them now.
             self._stop_string_hit_reasoning = False
@@ -119,7 +131,7 @@ class RemoteGeneration:
             return True, None if can_continue else ReasoningDelta("\n\n", tokens=0)
         if not can_continue:
             self._stop = create_no_answer_stop(notice)
-        return can_continue, notice if can_continue else None
+        return can_continue, notice if self._close_count == 1 else None
 
     async def _stream_with_retries(self) -> AsyncGenerator[Event, None]:
         """One response. The request is repeated only while no token has arrived."""
@@ -137,7 +149,7 @@ class RemoteGeneration:
                 break
             except ServerError as error:
                 if stream.first_token_time:
-                    self._classifier.finish(as_reasoning=self._model.is_reasoning_model)
+                    self._classifier.finish(self._expects_reasoning, is_truncated=True)
                     for event in self._drain_events(stream):
                         yield event
                     raise
@@ -151,7 +163,7 @@ class RemoteGeneration:
 
     @property
     def _is_aborted(self) -> bool:
-        return bool(self._close_notice or self._stop or self._classifier.has_stop_string)
+        return bool(self._close_notice or self._stop or self._classifier.is_complete)
 
     @property
     def _remaining_tokens(self) -> int:
@@ -162,6 +174,19 @@ class RemoteGeneration:
         )
         return limit - self._criteria.completion_tokens
 
+    @property
+    def _expects_reasoning(self) -> bool:
+        """Whether content without a start marker is probably reasoning."""
+        return self._model.is_reasoning_model and not self._trusts_reasoning_switch
+
+    @property
+    def _omits_answer_header(self) -> bool:
+        """Once only, let the model choose between an answer's header and a tool call's."""
+        model, request = self._model, self._request
+        has_header = model.markers.answer_opening and model.prefill_mode is PrefillMode.RAW_PROMPT
+        may_call_tool = request.tools and request.tool_choice != "none"
+        return bool(has_header and may_call_tool) and self._close_count == 1
+
     def _wake_consumer(self, _: object) -> None:
         if self._stream:
             self._stream.wake_consumer()
@@ -170,22 +195,33 @@ class RemoteGeneration:
         path, body = CHAT_PATH, self._builder.build_body(max(1, self._remaining_tokens))
         if self._is_reasoning_closed or self._prefix.reasoning:
             path, body = await build_continuation(
-                self._model, body, self._prefix, self._is_reasoning_closed
+                self._model,
+                body,
+                self._prefix,
+                self._is_reasoning_closed,
+                self._omits_answer_header,
             )
         return self._model.profile.base_url + path, self._builder.remove_unsupported(body)
 
     def _create_classifier(self) -> DeltaClassifier:
-        model, stop_strings = self._model, self._builder.stop_strings
+        model = self._model
+        create_parser = partial(create_content_parser, model.profile.chat_format, self._request)
+        create_classifier = partial(
+            DeltaClassifier,
+            model.markers,
+            self._builder.stop_strings,
+            create_call_parser=create_parser,
+        )
+        if self._omits_answer_header:
+            return create_classifier()
         if self._is_reasoning_closed:
-            return DeltaClassifier(
-                model.markers, stop_strings, "answering", bool(self._prefix.answer)
-            )
+            return create_classifier("answering", bool(self._prefix.answer))
         if self._prefix.reasoning:
-            return DeltaClassifier(model.markers, stop_strings, "thinking", resumed=True)
+            return create_classifier("thinking", resumed=True)
         provisional_type: TextDeltaType | None = None
         if model.may_omit_reasoning_start_tag:
-            provisional_type = ReasoningDelta if model.is_reasoning_model else AnswerDelta
-        return DeltaClassifier(model.markers, stop_strings, provisional_type=provisional_type)
+            provisional_type = ReasoningDelta if self._expects_reasoning else AnswerDelta
+        return create_classifier(provisional_type=provisional_type)
 
     def _drain_events(self, stream: ResponseStream) -> list[Event]:
         events, prompt = self._classifier.drain_events(), self._builder.prompt
@@ -243,7 +279,7 @@ class RemoteGeneration:
 
     async def _should_abort(self, is_reasoning: bool) -> bool:
         """Called before each piece, so that a reply that ends exactly at a limit is complete."""
-        if self._classifier.has_stop_string:
+        if self._classifier.is_complete:
             return True
         stop = self._criteria.get_stop_reason()
         if stop and (stop[0] == "loop" or self._remaining_tokens <= 0):
@@ -265,14 +301,15 @@ class RemoteGeneration:
         is_cut_off = was_aborted or stream.finish_reason == "length"
         may_be_stop_string = "stop" in body and not is_cut_off and not self._tool_calls
         classifier.finish(
-            as_reasoning=model.is_reasoning_model and (is_cut_off or may_be_stop_string)
+            as_reasoning=self._expects_reasoning and (is_cut_off or may_be_stop_string),
+            is_truncated=bool(self._stop) or stream.finish_reason == "length",
         )
         model.markers = classifier.markers
         model.is_reasoning_model |= classifier.has_unopened_end_marker
         self._usage.add_response(
             stream, piece_count, classifier.reasoning_piece_count, is_fully_read=not was_aborted
         )
-        if was_aborted or classifier.has_stop_string:
+        if was_aborted or classifier.is_complete:
             return
         if stream.finish_reason == "length":
             self._stop = "length", self._create_length_notice()
@@ -291,7 +328,11 @@ class RemoteGeneration:
         if notice := prompt.detect_server_truncation(self._usage.prompt_tokens):
             events.append(notice)
         usage = self._usage.build_usage(prompt.estimated_tokens)
+        calls = self._tool_calls.build_calls(self._classifier.calls)
+        notices = self._classifier.call_notices
+        if calls or self._stop:  # the reply is not empty, or another notice says why
+            notices = [notice for notice in notices if notice != CALL_IN_REASONING]
         if self._stop:
             finish_reason, notice = self._stop
-            return [*events, notice, ReplyFinished(finish_reason, usage)]
-        return [*events, *self._tool_calls.build_calls(), ReplyFinished("stop", usage)]
+            return [*events, *notices, notice, ReplyFinished(finish_reason, usage)]
+        return [*events, *calls, *notices, ReplyFinished("stop", usage)]

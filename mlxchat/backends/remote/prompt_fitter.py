@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import chain, islice
 
 from mlxchat.core.chat import Notice
 from mlxchat.core.errors import ErrorCode, UserError
@@ -20,13 +21,14 @@ _MESSAGE_OVERHEAD_TOKENS = 4
 _ESTIMATE_GROWTH_FACTOR = 1.25
 # Pre-tokenizers split text at about these boundaries, and no token spans one.
 _PRETOKEN = re.compile(
-    r"(?:[^\w\s]|_)*[^\W\d_\u2e80-\ud7ff]+|[\u2e80-\ud7ff]{1,4}|\d{1,3}|[^\w\s]+"
+    r"(?:[^\w\s]|_)*[^\W\d_\u2e80-\ud7ff]+|[\u2e80-\ud7ff]{1,4}|\d{1,3}|(?:[^\w\s]|_)+"
 )
 _STATED_CONTEXT_LENGTH = re.compile(r"context (?:length|size)\D{1,6}(\d{3,9})", re.IGNORECASE)
 
 
-def _count_min_tokens(messages: list[ApiMessage]) -> int:
-    return sum(_PRETOKEN.subn("", message["content"])[1] for message in messages)
+def _count_min_tokens(messages: list[ApiMessage], max_count: int | None = None) -> int:
+    pretokens = chain.from_iterable(_PRETOKEN.finditer(m["content"]) for m in messages)
+    return sum(1 for _ in islice(pretokens, max_count))
 
 
 def estimate_prompt_tokens(request: GenerationRequest, messages: list[ApiMessage]) -> int:
@@ -96,7 +98,8 @@ class PromptFitter:
             return join_turns(request.messages), None
         newest_turn, max_tokens = self._get_newest_turn(), context_length - MIN_REPLY_TOKENS
         excess_tokens = max(0, self._estimate_prompt_tokens(newest_turn) - max_tokens)
-        if excess_tokens and (min_tokens := _count_min_tokens(newest_turn)) > max_tokens:
+        min_tokens = _count_min_tokens(newest_turn, 2 * context_length) if excess_tokens else 0
+        if min_tokens > max_tokens:
             raise UserError(
                 f"The message takes at least {min_tokens:,} tokens and the context holds "
                 f"{context_length:,}, which leaves under {MIN_REPLY_TOKENS} for the reply. "

@@ -2,12 +2,14 @@
 
 import json
 import re
+from dataclasses import replace
 
 from mlxchat.backends.remote.errors import ServerError
 from mlxchat.backends.remote.http_client import JsonObject
 from mlxchat.backends.remote.model import ReasoningHistory, RemoteModel
 from mlxchat.backends.remote.prompt_fitter import PromptFitter
-from mlxchat.chat_formats.base import is_reasoning_disabled
+from mlxchat.chat_formats.base import EFFORT_LEVELS, get_date_arguments, is_reasoning_disabled
+from mlxchat.chat_formats.history import alternate_roles
 from mlxchat.core.config import SAMPLING_FIELDS
 from mlxchat.core.errors import ErrorCode, UserError
 from mlxchat.core.request import ApiMessage, GenerationRequest
@@ -23,6 +25,8 @@ _OPTIONAL_PARAMETERS = (
     "response_format",
     "chat_template_kwargs",
 )
+_EFFORT_ERROR = re.compile(r"effort|(?:think|reasoning) value", re.I)
+_ROLE_ERROR = re.compile(r"\broles?\b|assistant message", re.I)
 _CONTEXT_ERROR = re.compile(r"context[ _](?:length|size|window)|max_model_len|too long", re.I)
 _MISSING_FIELD_ERROR = re.compile(r"missing|must be|required|passed back", re.I)
 
@@ -35,10 +39,12 @@ class RequestBuilder:
         self.stop_strings = request.stopping.stop if request.response_schema is None else ()
         self.unsupported_parameters: set[str] = set()
         self._rejected_histories: set[ReasoningHistory] = set()
+        self._chat_format = model.profile.chat_format
+        self._alternates_roles = False
 
     def build_body(self, max_tokens: int) -> JsonObject:
         model, request = self._model, self._request
-        chat_format = model.profile.chat_format
+        chat_format = self._chat_format
         sampling = request.sampling.with_defaults(chat_format.sampling)
         body = {
             "model": model.profile.model_name,
@@ -50,15 +56,17 @@ class RequestBuilder:
             "temperature": sampling.temperature,
             "top_p": None if sampling.top_p is None else max(sampling.top_p, _MIN_TOP_P),
             "stop": list(self.stop_strings) or None,
-            "reasoning_effort": request.reasoning_effort,
+            "reasoning_effort": chat_format.select_effort(request.reasoning_effort),
         }
         if request.tools and request.tool_choice != "none":
             body["tools"] = [tool.to_openai() for tool in request.tools]
         if request.response_schema is not None:
             json_schema = {"name": "answer", "schema": request.response_schema}
             body["response_format"] = {"type": "json_schema", "json_schema": json_schema}
+        if model.profile.needs_date:
+            body["chat_template_kwargs"] = get_date_arguments("date_string")
         if is_reasoning_disabled(request) and not model.profile.renders_prompts:
-            body["chat_template_kwargs"] = chat_format.get_template_arguments(request)
+            body |= self._build_reasoning_switches()
         return {key: value for key, value in body.items() if value is not None}
 
     def remove_unsupported(self, body: JsonObject) -> JsonObject:
@@ -72,9 +80,14 @@ class RequestBuilder:
 
     def handle_rejection(self, error: ServerError, sent_body: JsonObject) -> bool:
         """Revise the next body so that the server may accept it. False if no revision applies."""
+        message = error.server_message
+        # llama-server reports a template's refusal as a 500.
+        if error.status_code in (400, 422, 500) and (
+            self._change_effort(message, sent_body) or self._alternate_roles(message)
+        ):
+            return True
         if error.status_code not in (400, 413, 422):
             return False
-        message = error.server_message
         is_too_long = bool(_CONTEXT_ERROR.search(message)) or error.status_code == 413
         for key in _OPTIONAL_PARAMETERS:
             may_exceed_context = (
@@ -100,6 +113,36 @@ class RequestBuilder:
             )
         return False
 
+    def _build_reasoning_switches(self) -> JsonObject:
+        """The fields that turn reasoning off, for a server that does not render its prompts."""
+        if self._model.profile.server_type == "deepseek":
+            return {"thinking": {"type": "disabled"}, "reasoning_effort": None}
+        # ollama and gateways read the effort, SGLang and mlx_lm.server the template's variables.
+        arguments = self._chat_format.get_template_arguments(self._request)
+        effort = arguments.get("reasoning_effort", "none")
+        return {"reasoning_effort": effort, "chat_template_kwargs": arguments}
+
+    def _change_effort(self, server_message: str, sent_body: JsonObject) -> bool:
+        """Omit a rejected switch, or choose the nearest of the levels that the server names."""
+        effort = sent_body.get("reasoning_effort")
+        if not (effort and _EFFORT_ERROR.search(server_message)):
+            return False
+        if is_reasoning_disabled(self._request):
+            self.unsupported_parameters.add("reasoning_effort")
+            return True
+        words = set(re.findall(r"\w+", server_message)) - {effort}
+        levels = tuple(level for level in EFFORT_LEVELS if level in words)
+        if self._chat_format.efforts or not levels or effort not in EFFORT_LEVELS:
+            return False
+        self._chat_format = replace(self._chat_format, efforts=levels)
+        return True
+
+    def _alternate_roles(self, server_message: str) -> bool:
+        if not _ROLE_ERROR.search(server_message):
+            return False
+        rejected_messages, self._alternates_roles = self._build_messages(), True
+        return self._build_messages() != rejected_messages
+
     def _change_reasoning_history(self, server_message: str) -> bool:
         """DeepSeek requires the reasoning of every tool round; Groq and Mistral reject any."""
         model, rejected_messages = self._model, self._build_messages()
@@ -117,7 +160,9 @@ class RequestBuilder:
 
     def _build_messages(self) -> list[ApiMessage]:
         model, request = self._model, self._request
-        messages = model.profile.chat_format.prepare_messages(self.prompt.messages, request.tools)
+        messages = self._chat_format.prepare_messages(self.prompt.messages, request.tools)
+        if self._alternates_roles:
+            messages = alternate_roles(messages)
         if model.reasoning_history is ReasoningHistory.ALL_TURNS:
             messages = [
                 {REASONING_FIELD: "", **message} if message.get("tool_calls") else message

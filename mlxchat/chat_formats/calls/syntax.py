@@ -30,6 +30,9 @@ class ToolSyntax:
     parse: BodyParser
     name_prefix: str = ""  # between `start` and the function's name
     name_suffix: str = ""
+    inner_markers: tuple[
+        str, ...
+    ] = ()  # those between `start` and `end` that may be control tokens
 
     def render_prefix(self, name: str | None) -> str:
         """The start of a call to the tool `name`, or to a tool of the model's choice."""

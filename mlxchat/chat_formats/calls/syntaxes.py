@@ -12,16 +12,27 @@ from mlxchat.chat_formats.calls.tagged_calls import UNPADDED_XML_GRAMMAR, parse_
 from mlxchat.chat_formats.reasoning_markers import HARMONY_CALL_START
 from mlxchat.core.request import ToolSpec
 
-GLM_CALLS = ToolSyntax("<tool_call>", "</tool_call>", parse_tool_call_tag)
-JSON_CALLS = replace(GLM_CALLS, name_prefix='\n{"name": "', name_suffix='", "arguments":')
-XML_CALLS = replace(GLM_CALLS, name_prefix="\n<function=", name_suffix=">\n")
+_TAGGED_CALLS = ToolSyntax("<tool_call>", "</tool_call>", parse_tool_call_tag)
+GLM_CALLS = replace(
+    _TAGGED_CALLS, inner_markers=("<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>")
+)
+JSON_CALLS = replace(_TAGGED_CALLS, name_prefix='\n{"name": "', name_suffix='", "arguments":')
+XML_CALLS = replace(_TAGGED_CALLS, name_prefix="\n<function=", name_suffix=">\n")
 SEED_CALLS = replace(
     XML_CALLS, start="<seed:tool_call>", end="</seed:tool_call>", parse=UNPADDED_XML_GRAMMAR.parse
 )
-GEMMA_CALLS = ToolSyntax("<|tool_call>", "<tool_call|>", parse_gemma_call, "call:", "{")
-MISTRAL_CALLS = ToolSyntax("[TOOL_CALLS]", "", parse_json_call)
+GEMMA_CALLS = ToolSyntax(
+    "<|tool_call>", "<tool_call|>", parse_gemma_call, "call:", "{", inner_markers=('<|"|>',)
+)
+MISTRAL_CALLS = ToolSyntax(
+    "[TOOL_CALLS]", "", parse_json_call, inner_markers=("[ARGS]", "[CALL_ID]")
+)
 HARMONY_CALLS = ToolSyntax(
-    HARMONY_CALL_START, "<|call|>", parse_json_call, name_suffix=" <|constrain|>json<|message|>"
+    HARMONY_CALL_START,
+    "<|call|>",
+    parse_json_call,
+    name_suffix=" <|constrain|>json<|message|>",
+    inner_markers=("<|constrain|>",),
 )
 
 _SYNTAXES_BY_MLX_LM_MODULE = {
