@@ -228,7 +228,7 @@ async def test_stop_string_does_not_apply_under_a_schema():
 
 async def test_only_given_sampling_values_are_sent():
     options = {"top_k": 20, "min_p": 0.05, "reasoning_effort": "low"}
-    with MockServer(Reply("4"), Reply("4"), models=["gpt-oss"]) as server:
+    with MockServer(Reply("4"), Reply("4"), models=["qwen3"]) as server:
         await ask_server(server)
         await ask_server(server, **options)
     default_body, body = server.requests
