@@ -66,7 +66,6 @@ class ModelPool:
     def unload_model(self, model: LoadedModel) -> None:
         self.models.remove(model)
         model.close()
-        _get_wired_memory().unwire()
         self.publish_statuses()
 
     def assign_budgets(self, target: LoadedModel, added_bytes: int) -> None:

@@ -7,7 +7,7 @@ import string
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,7 @@ from mlxchat.engine.raw_prompt import encode_raw_prompt
 from mlxchat.engine.sampler import Sampler
 from mlxchat.engine.scheduler import Scheduler
 from mlxchat.engine.sequence import Sequence
+from mlxchat.engine.shared_prefix import predict_shared_lengths
 from mlxchat.engine.speculative.drafter import Drafter
 from mlxchat.engine.speculative.drafters import load_drafter
 from mlxchat.engine.speculative.reply_history import ReplyHistory
@@ -71,11 +72,16 @@ class Engine:
         drafter = self._load_drafter(draft_directory, Target(model, tokenizer))
         self.speculator = Speculator(self.runner, digit_tokens, drafter)
         self.prefix_cache = PrefixCache(
-            self.runner.cache_spec, f"{self.fingerprint}:{kv_bits}", self.speculator.create_states
+            self.runner.cache_spec,
+            f"{self.fingerprint}:{kv_bits}",
+            self.speculator.create_states,
+            self.speculator.estimate_bytes,
         )
         self._prober_factory = ProberFactory(self.runner, self.encoder, self.fingerprint)
         self.reply_history = ReplyHistory(self.fingerprint, tokenizer.vocab_size)
-        self.scheduler = Scheduler(self.runner, self.prefix_cache)
+        self.scheduler = Scheduler(
+            self.runner, self.prefix_cache, partial(predict_shared_lengths, self.encode_prompt)
+        )
         self.decoder = Decoder(self.runner, self.speculator)
         self.prefetcher = Prefetcher(
             self.runner, self.prefix_cache, self.speculator, self.encode_prompt
@@ -91,8 +97,7 @@ class Engine:
 
     @property
     def has_work(self) -> bool:
-        """The last step unwires memory, so that no event waits for the device to finish."""
-        return self.has_requests or bool(self.prefetcher.queue) or self in wired_memory.owners
+        return self.has_requests or bool(self.prefetcher.queue)
 
     @property
     def has_unsaved_caches(self) -> bool:
@@ -161,10 +166,9 @@ class Engine:
 
     def step(self) -> list[tuple[Hashable, Event | Exception]]:
         """Run one prefill chunk or one decoding step. A request's last event is `ReplyFinished`."""
-        if not self.has_requests and not self.prefetcher.queue:
-            wired_memory.release(self)
+        if not self.has_work:
             return []
-        wired_memory.acquire(self)
+        wired_memory.wire()
         if not self.has_requests:
             self.prefetcher.step(self._get_budget_bytes())
             return []
@@ -178,7 +182,9 @@ class Engine:
         if prefilling:
             if not self.scheduler.share_prefix(prefilling):
                 cache = prefilling.entry.cache
-                self.runner.prefill_chunk(cache, prefilling.tokens, prefilling.prompt_length)
+                self.runner.prefill_chunk(
+                    cache, prefilling.tokens, prefilling.prompt_length, is_exclusive=not decoding
+                )
                 self.speculator.observe(prefilling.entry, prefilling.tokens)
             prefilling.report_prefill()
             self.scheduler.record_prefill(prefilling, time.perf_counter() - start_time)
@@ -214,7 +220,7 @@ class Engine:
     def close(self) -> None:
         """Return the weights and caches to the system, whoever still refers to this engine."""
         mx.synchronize()
-        wired_memory.release(self)
+        wired_memory.unwire()
         vars(self).clear()
         gc.collect()
         mx.clear_cache()

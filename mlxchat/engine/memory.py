@@ -31,7 +31,6 @@ class WiredMemory:
 
     def __init__(self) -> None:
         self.max_bytes: float = math.inf  # 0 turns wiring off
-        self.owners: set[object] = set()
         self._limit = 0
         self._last_used = -math.inf
 
@@ -40,12 +39,6 @@ class WiredMemory:
         """How much of this process's memory macOS now counts as wired."""
         is_in_use = time.monotonic() - self._last_used < _IMPLICIT_WIRING_SECONDS
         return mx.get_active_memory() if is_in_use else min(mx.get_active_memory(), self._limit)
-
-    def acquire(self, owner: object) -> None:
-        self.wire()
-
-    def release(self, owner: object) -> None:
-        pass
 
     def wire(self) -> None:
         """Call this before each pass."""

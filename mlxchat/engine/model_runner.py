@@ -10,7 +10,7 @@ from mlx.nn.layers.base import Module
 
 from mlxchat.engine.cache.batch_cache import BatchCache
 from mlxchat.engine.cache.cache_spec import ALLOCATION_STEP, CacheSpec
-from mlxchat.engine.cache.kv_cache import MAX_UNSPLIT_TOKENS, PROMPT_SUFFIX_TOKENS, PromptCache
+from mlxchat.engine.cache.kv_cache import PromptCache
 from mlxchat.engine.chunk_size import ChunkSizer
 from mlxchat.engine.layer_capture import capture_hidden_states
 
@@ -48,20 +48,23 @@ class ModelRunner:
             self._split_batch()
 
     def prefill_chunk(
-        self, cache: PromptCache, tokens: list[int], prompt_length: int | None = None
+        self,
+        cache: PromptCache,
+        tokens: list[int],
+        prompt_length: int | None = None,
+        is_exclusive: bool = False,
     ) -> None:
         """Process the next chunk of `tokens`, never the last token.
 
         Tokens after `prompt_length` replay a reply. They get no checkpoint, since the next prompt
         omits the reasoning, and only the last checkpoint is saved to disk.
         """
-        start, end = len(cache.tokens), len(tokens) - 1
-        prompt_length = prompt_length or len(tokens)
-        if cache.needs_checkpoints and start < prompt_length - MAX_UNSPLIT_TOKENS:
-            end = prompt_length - PROMPT_SUFFIX_TOKENS  # where the next turn can resume
-        chunk = tokens[start : min(start + self.chunk_sizer.size, end)]
+        start, prompt_length = len(cache.tokens), prompt_length or len(tokens)
+        size = self.chunk_sizer.select_size(start, is_exclusive)
+        chunk = tokens[start : min(start + size, cache.get_chunk_limit(prompt_length, len(tokens)))]
         start_time = time.perf_counter()
         self.forward(cache, chunk)
+        cache.compact_layers()
         mx.eval([layer.state for layer in cache.layers])
         self.chunk_sizer.record(len(chunk), time.perf_counter() - start_time)
         cache.add_prompt_checkpoint(prompt_length)
@@ -70,6 +73,7 @@ class ModelRunner:
         """Process the rest of `tokens` and keep the last logits, so that no pass is left."""
         logits = self.forward(cache, tokens[len(cache.tokens) :])
         cache.next_logits = mx.contiguous(logits[-1:])
+        cache.compact_layers()
         mx.eval(cache.next_logits, [layer.state for layer in cache.layers])
 
     def forward(

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from mlxchat.core.errors import UserError
 from mlxchat.core.request import GenerationRequest
@@ -10,7 +11,12 @@ from mlxchat.engine.cache.disk_cache import MIN_TOKENS, DiskCache
 from mlxchat.engine.cache.prefix_cache import MAX_ENTRIES, PrefixCache
 from mlxchat.engine.model_runner import ModelRunner
 from mlxchat.engine.prompt_encoder import EncodedPrompt
+from mlxchat.engine.shared_prefix import predict_shared_lengths
 from mlxchat.engine.speculative.speculator import Speculator
+from mlxchat.engine.tokens import count_common_prefix
+
+# A request with no key is predicted with empty tool results or an empty question at its end.
+MAX_PLACEHOLDER_TOKENS = 64
 
 
 @dataclass(eq=False)
@@ -18,6 +24,7 @@ class PrefetchJob:
     request: GenerationRequest
     disk_cache: DiskCache | None
     tokens: list[int] | None = None  # encoded when it first runs, since most are superseded
+    shared_lengths: list[int] | None = None
     processed_tokens: int = 0
 
 
@@ -51,14 +58,14 @@ class Prefetcher:
             )
         except UserError:
             return  # the user is told if they send the message
-        spare_bytes = budget_bytes - self._runner.cache_spec.estimate_bytes(len(tokens))
-        if spare_bytes < 0:
-            return
         key = prefetch.request.cache_key
-        entry = self._prefix_cache.acquire(key, tokens, prefetch.disk_cache, spare_bytes)
+        spare_bytes = budget_bytes - self._prefix_cache.estimate_bytes(len(tokens))
+        if spare_bytes < 0 or (key is None and self._is_superseded(tokens)):
+            return
+        predict = partial(self._predict_shared_lengths, prefetch, tokens)
+        entry = self._prefix_cache.acquire(key, tokens, prefetch.disk_cache, spare_bytes, predict)
         initial_length = len(entry.cache.tokens)
         if initial_length < len(tokens):
-            entry.cache.add_prompt_checkpoint(len(tokens))
             if entry.cache.needs_prefill(len(tokens)):
                 self._runner.prefill_chunk(entry.cache, tokens)
             else:
@@ -71,4 +78,21 @@ class Prefetcher:
         elif self._speculator.catch_up(entry, tokens):
             self.queue.append(prefetch)
         entry.prompt_length = len(entry.cache.tokens)
+        self._prefix_cache.free_memory(spare_bytes, [entry])
         self._prefix_cache.release(entry)
+
+    def _predict_shared_lengths(self, prefetch: PrefetchJob, tokens: list[int]) -> list[int]:
+        if prefetch.shared_lengths is None:
+            request = prefetch.request
+            prefetch.shared_lengths = predict_shared_lengths(self._encode_prompt, request, tokens)
+        return prefetch.shared_lengths
+
+    def _is_superseded(self, tokens: list[int]) -> bool:
+        """Whether the request that a prefetch with no key predicts has already run."""
+        return any(
+            entry.key is None
+            and entry.prompt_length > len(tokens)
+            and count_common_prefix(entry.cache.tokens, tokens)
+            >= max(len(tokens) - MAX_PLACEHOLDER_TOKENS, len(tokens) * 3 // 4)
+            for entry in self._prefix_cache.entries
+        )

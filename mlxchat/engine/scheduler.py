@@ -1,31 +1,38 @@
 """Decides which sequences run, under one memory budget for all KV caches."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 
 from mlxchat.core.events import Progress, Stage
-from mlxchat.engine.cache.cache_spec import ALLOCATION_STEP
+from mlxchat.core.request import GenerationRequest
 from mlxchat.engine.cache.prefix_cache import CacheEntry, PrefixCache
 from mlxchat.engine.model_runner import ModelRunner
 from mlxchat.engine.sequence import Sequence
+from mlxchat.engine.tokens import count_common_prefix
 
 MAX_RUNNING = 16
 # Reserving each reply's maximum length would rule out batches on a small Mac. A sequence is
 # admitted with this much space to grow, and the newest is preempted if they outgrow the budget.
 RESERVED_TOKENS = 1024
-MIN_SHARED_TOKENS = 8  # copying a shorter prefix from another cache saves nothing
 QUEUED = Progress("Waiting for other replies to finish", stage=Stage.QUEUED)
 
 
 class Scheduler:
-    def __init__(self, runner: ModelRunner, prefix_cache: PrefixCache) -> None:
+    def __init__(
+        self,
+        runner: ModelRunner,
+        prefix_cache: PrefixCache,
+        predict_shared_lengths: Callable[[GenerationRequest, list[int]], list[int]],
+    ) -> None:
+        self._predict_shared_lengths = predict_shared_lengths
         self._runner, self._prefix_cache = runner, prefix_cache
         self.budget_bytes: float = math.inf
         self.waiting: list[Sequence] = []
         self.running: list[Sequence] = []  # oldest first
         self._notified: set[Sequence] = set()
-        # Admission cannot count the checkpoints and proposer states that a sequence will create, so
-        # a preempted one would be admitted and preempted forever unless another had to end first.
+        # A proposer's state may outgrow its estimate, so a preempted sequence would be admitted
+        # and preempted forever unless another had to end first.
         self._is_admission_paused = False
         self._decode_credit = 0.0  # seconds
 
@@ -47,17 +54,18 @@ class Scheduler:
             self._prefix_cache.release(entry)
 
     def schedule(self) -> tuple[Sequence | None, list[Sequence]]:
-        """Either a sequence to prefill for one chunk, or the sequences to decode for one step."""
+        """A sequence to prefill for one chunk, if any, and the sequences to decode otherwise."""
         self._preempt()
         self._admit()
-        self._prefix_cache.evict_to(self.budget_bytes - self._estimate_bytes(self.running))
+        spare_bytes = self.budget_bytes - self._estimate_bytes(self.running)
+        self._prefix_cache.free_memory(spare_bytes, [s.entry for s in self.running])
         prefilling = [s for s in self.running if s.needs_prefill]
         decoding = [s for s in self.running if s not in prefilling]
         # A first token needs a pass of its own, after which the sequence joins the batch.
         if starting := [s for s in decoding if not s.sampled_tokens]:
             return None, starting[:1]
         if prefilling and (self._decode_credit <= 0 or not decoding):
-            return min(prefilling, key=lambda s: s.uncomputed_tokens), []
+            return min(prefilling, key=lambda s: s.uncomputed_tokens), decoding
         return None, decoding
 
     def get_cache_entries(self) -> list[CacheEntry]:
@@ -66,11 +74,9 @@ class Scheduler:
     def share_prefix(self, sequence: Sequence) -> bool:
         """Copy a longer prefix of its tokens from another cache, if there is one."""
         entry, tokens = sequence.entry, sequence.tokens
-        sources = [other for other in self.get_cache_entries() if entry.can_share_with(other)]
-        source = max(sources, key=lambda other: other.cache.count_reusable(tokens), default=entry)
-        gain = source.cache.count_reusable(tokens) - len(entry.cache.tokens)
-        if gain < MIN_SHARED_TOKENS:
+        if not (source := entry.find_source(self.get_cache_entries(), tokens)):
             return False
+        gain = source.cache.count_reusable(tokens) - len(entry.cache.tokens)
         self._runner.detach(source.cache)
         self._runner.detach(entry.cache)
         entry.copy_prefix(source, tokens)
@@ -97,23 +103,28 @@ class Scheduler:
                 sequence.tokens,
                 sequence.disk_cache,
                 self.budget_bytes - self._estimate_bytes(sequences),
+                partial(self._predict_shared_lengths, sequence.request, sequence.tokens),
             )
             self.running.append(sequence)
             if not sequence.sampled_tokens:
                 sequence.cached_tokens = len(sequence.entry.cache.tokens)
-            sequence.entry.cache.add_prompt_checkpoint(sequence.prompt_length)
             self.share_prefix(sequence)
+            self._record_divergences(sequence)
             sequence.report_prefill()
         for sequence in set(self.waiting) - self._notified:
             sequence.output.events.append(QUEUED)
             self._notified.add(sequence)
 
+    def _record_divergences(self, sequence: Sequence) -> None:
+        """Whichever of two running prompts is read first leaves a checkpoint for the other."""
+        for other in self.running:
+            if sequence.entry.can_share_with(other.entry):
+                shared_length = count_common_prefix(sequence.tokens, other.tokens)
+                for member in (sequence, other):
+                    member.entry.record_divergence(shared_length, member.prompt_length)
+
     def _preempt(self) -> None:
         """A preempted sequence resumes with the same tokens, since noise is keyed by position."""
-        if self._estimate_bytes(self.running) <= self.budget_bytes:
-            return
-        for sequence in self.running:
-            del sequence.entry.cache.checkpoints[:-1]
         while len(self.running) > 1 and self._estimate_bytes(self.running) > self.budget_bytes:
             sequence = self.running[-1]
             self.remove(sequence)
@@ -122,13 +133,15 @@ class Scheduler:
             self._is_admission_paused = True
 
     def _estimate_bytes(self, sequences: list[Sequence], reserved_tokens: int = 0) -> int:
-        spec = self._runner.cache_spec
         lengths = [
-            len(s.tokens) + min(reserved_tokens, s.output.remaining_tokens) + ALLOCATION_STEP
-            for s in sequences
+            len(s.tokens) + min(reserved_tokens, s.output.remaining_tokens) for s in sequences
         ]
-        if spec.supports_batching and lengths:
-            lengths = [max(lengths)] * len(lengths)  # a batch is padded to its longest sequence
-        checkpoint_bytes = sum(s.entry.cache.checkpoint_bytes for s in self.running)
-        proposer_bytes = sum(s.entry.proposer_bytes for s in self.running)
-        return sum(map(spec.estimate_bytes, lengths)) + checkpoint_bytes + proposer_bytes
+        total_bytes = sum(
+            self._prefix_cache.estimate_bytes(length, s.entry if s in self.running else None)
+            for s, length in zip(sequences, lengths, strict=True)
+        )
+        spec = self._runner.cache_spec
+        if spec.supports_batching and len(lengths) > 1:  # padded to the longest sequence
+            longest_bytes = spec.estimate_bytes(max(lengths))
+            total_bytes += sum(longest_bytes - spec.estimate_bytes(length) for length in lengths)
+        return total_bytes

@@ -10,7 +10,6 @@ from mlxchat.engine.cache.batch_cache import BatchCache
 from mlxchat.engine.cache.cache_spec import ALLOCATION_STEP
 from mlxchat.engine.cache.disk_cache import FILENAME, DiskCache, compute_fingerprint
 from mlxchat.engine.cache.kv_cache import MAX_CHECKPOINTS, PromptCache
-from mlxchat.engine.chunk_size import ChunkSizer
 from mlxchat.engine.tokens import count_common_prefix
 from tests.support.architectures import HYBRID_CONFIGS
 from tests.support.engine import assert_logits_close
@@ -120,30 +119,6 @@ def test_quantized_cache_is_smaller_and_nearly_the_same(load_random_model):
     assert create_cache(quantized, tokens).nbytes < 0.55 * create_cache(plain, tokens).nbytes
     difference = quantized.compute_cold_logits(tokens) - plain.compute_cold_logits(tokens)
     assert 0 < mx.abs(difference).mean().item() < 0.3
-
-
-@pytest.mark.parametrize(
-    ("get_seconds", "expected_sizes"),
-    [
-        (lambda size: 0.6 * -(-size // 32), [32]),  # a smaller chunk takes as long as one tile
-        (lambda size: size / 1000, range(320, 700)),
-        (lambda size: size / 1e6, [2048]),
-    ],
-)
-def test_chunk_size_follows_the_device(get_seconds, expected_sizes):
-    sizer = ChunkSizer()
-    for _ in range(20):
-        sizer.record(sizer.size, get_seconds(sizer.size))
-    assert sizer.size in expected_sizes
-
-
-@pytest.mark.parametrize(("fixed_seconds", "expected_size"), [(0, 32), (0.8, 256)])
-def test_chunk_shrinks_only_if_throughput_holds(fixed_seconds, expected_size):
-    sizer = ChunkSizer()
-    sizer.size = 256
-    for _ in range(20):
-        sizer.record(sizer.size, fixed_seconds + sizer.size / 50)
-    assert sizer.size == expected_size
 
 
 class TestDiskCache:

@@ -51,7 +51,7 @@ def test_any_schedule_matches_cold_single_runs(
 ):
     harness = load_random_model(**options).reset(ALWAYS_DRAFT if drafts else NEVER_DRAFT)
     engine, aborted = harness.engine, {}
-    engine.cache_budget_bytes = capacity and capacity * engine.runner.cache_spec.estimate_bytes(420)
+    engine.cache_budget_bytes = capacity and capacity * engine.prefix_cache.estimate_bytes(164)
     for index, (action, request, step_count) in enumerate(script):
         active = [s.request_id for s in engine.scheduler.running + engine.scheduler.waiting]
         if action == "add":
@@ -177,7 +177,7 @@ def test_api_clients_and_chats_share_no_prefix(load_random_model):
 def test_least_recently_used_cache_is_evicted_first(load_random_model):
     harness = load_random_model()
     engine = harness.engine
-    engine.cache_budget_bytes = engine.runner.cache_spec.estimate_bytes(3 * 256 + 200)
+    engine.cache_budget_bytes = engine.prefix_cache.estimate_bytes(22) + 700_000
     for key in "abcad":
         harness.run_request(create_keyed_request(key, key))
         assert engine.cache_bytes <= engine.cache_budget_bytes
@@ -201,7 +201,7 @@ def test_request_waits_until_its_cache_fits(load_random_model):
 def test_preempted_request_resumes_with_the_same_tokens(load_random_model, monkeypatch):
     harness = load_random_model()
     monkeypatch.setattr(scheduler, "RESERVED_TOKENS", 0)
-    harness.engine.cache_budget_bytes = harness.engine.runner.cache_spec.estimate_bytes(2 * 290)
+    harness.engine.cache_budget_bytes = 2 * harness.engine.prefix_cache.estimate_bytes(34)
     request_ids = [harness.add_request(create_keyed_request(k, k, max_tokens=60)) for k in "ab"]
     harness.run_until_idle()
     assert scheduler.QUEUED in harness.events[request_ids[1]][5:]
@@ -225,7 +225,7 @@ def test_released_chat_leaves_memory_even_while_it_runs(load_random_model):
 
 def test_wired_limit_follows_the_cache_within_the_working_set(load_random_model, monkeypatch):
     harness, limits, gigabyte = load_random_model(), [], 2**30
-    monkeypatch.setattr(memory.wired_memory, "owners", set())
+    monkeypatch.setattr(memory.wired_memory, "max_bytes", 12 * gigabyte)
     monkeypatch.setattr(memory.wired_memory, "_limit", 0)
     monkeypatch.setattr(memory, "_get_working_set_bytes", lambda: 10 * gigabyte)
     monkeypatch.setattr(mx, "set_wired_limit", limits.append)
@@ -239,7 +239,7 @@ def test_wired_limit_follows_the_cache_within_the_working_set(load_random_model,
         harness.step()
         assert min(get_active_memory(), 10 * gigabyte) <= limits[-1] <= 10 * gigabyte
     harness.run_until_idle()
-    assert limits[0] < 5 * gigabyte and limits[-2:] == [10 * gigabyte, 0]
+    assert limits[0] < 5 * gigabyte and limits[-1] == 10 * gigabyte
 
 
 def test_request_is_not_preempted_and_admitted_in_a_cycle(load_random_model):

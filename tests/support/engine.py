@@ -60,7 +60,9 @@ class EngineHarness:
         self.engine.prefetcher.queue.clear()
         self.engine.prefix_cache.entries.clear()
         self.engine.cache_budget_bytes = None
-        self.engine.runner.chunk_sizer = SimpleNamespace(size=64, record=lambda *_: None)
+        self.engine.runner.chunk_sizer = SimpleNamespace(
+            select_size=lambda *_: 64, record=lambda *_: None
+        )
         self.engine.speculator.policy = DraftPolicy(cost_model)
         self.events, self.sequences, self._samples = defaultdict(list), {}, defaultdict(list)
         return self

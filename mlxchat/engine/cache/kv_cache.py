@@ -8,7 +8,7 @@ from typing import Any
 
 import mlx.core as mx
 from mlx.utils import tree_map
-from mlx_lm.models.cache import CacheList, KVCache, QuantizedKVCache
+from mlx_lm.models.cache import ArraysCache, CacheList, KVCache, QuantizedKVCache, RotatingKVCache
 
 from mlxchat.engine.cache.hidden_state_queue import HiddenStateQueue
 from mlxchat.engine.chunk_size import TILE_SIZE
@@ -16,6 +16,7 @@ from mlxchat.engine.memory import count_bytes
 from mlxchat.engine.tokens import count_common_prefix
 
 MAX_CHECKPOINTS = 6
+MAX_BRANCH_CHECKPOINTS = 3
 # The next turn's prompt may differ from the previous prompt in this many final tokens.
 PROMPT_SUFFIX_TOKENS = 12
 # A checkpoint before that suffix splits a pass in two, which is not worth it for fewer tokens.
@@ -57,6 +58,8 @@ class PromptCache:
         self.tokens: list[int] = []
         self.checkpoints: list[Checkpoint] = []  # within prompts, in ascending order
         self.rollback_point: Checkpoint | None = None  # follows decoding
+        # Lengths after which other prompts diverge. Prefill leaves a checkpoint at each.
+        self.branch_points: set[int] = set()
         self.next_logits: mx.array | None = None  # after `tokens`, if a prefetch computed them
         self.hidden_states = HiddenStateQueue()  # of the last of `tokens`
 
@@ -74,6 +77,11 @@ class PromptCache:
     def checkpoint_bytes(self) -> int:
         return sum(checkpoint.nbytes for checkpoint in self._get_restore_points())
 
+    @property
+    def spare_checkpoint_bytes(self) -> int:
+        """The size of the checkpoints that `drop_checkpoint` can drop."""
+        return sum(checkpoint.nbytes for checkpoint in self.checkpoints[:-1])
+
     def count_reusable(self, tokens: list[int]) -> int:
         """How many of `tokens` need no pass. The last one does, unless its logits are kept."""
         if self.next_logits is not None and self.tokens == tokens:
@@ -87,6 +95,25 @@ class PromptCache:
         """False once the rest of `length` tokens fits the pass that computes their last logits."""
         max_remainder = MAX_UNSPLIT_TOKENS if self.needs_checkpoints else TILE_SIZE
         return length - len(self.tokens) > max_remainder
+
+    def get_chunk_limit(self, prompt_length: int, length: int) -> int:
+        """Where a chunk must end, in `length` tokens: at a checkpoint, or before the last."""
+        start = len(self.tokens)
+        if not self.needs_checkpoints or start >= prompt_length - MAX_UNSPLIT_TOKENS:
+            return length - 1
+        next_turn_start = prompt_length - PROMPT_SUFFIX_TOKENS
+        return min([next_turn_start, *(point for point in self.branch_points if point > start)])
+
+    def compact_layers(self) -> None:
+        """After a chunk, windows and recurrent states hold or refer to the whole chunk."""
+        for layer in flatten_layers(self.layers):
+            if isinstance(layer, ArraysCache):
+                layer.cache = [a if a is None else mx.contiguous(a) for a in layer.cache]
+            elif isinstance(layer, RotatingKVCache) and layer.offset > layer.max_size:
+                excess = layer.keys.shape[2] - layer.max_size
+                layer.keys = layer._trim(excess, layer.keys)
+                layer.values = layer._trim(excess, layer.values)
+                layer._idx -= excess
 
     def truncate_to_prefix(self, tokens: list[int]) -> None:
         length = self.count_reusable(tokens)
@@ -106,6 +133,7 @@ class PromptCache:
         """Replace the contents with the part of `source` that is a prefix of `tokens`."""
         length = source.count_reusable(tokens)
         self.checkpoints, self.rollback_point = list(source.checkpoints), None
+        self.branch_points |= {point for point in source.branch_points if point <= length}
         self.set_states(tokens[:length], source.get_states(length))
         self.hidden_states = source.hidden_states.copy()
         self.hidden_states.drop_last(len(source.tokens) - length)
@@ -127,7 +155,6 @@ class PromptCache:
             self.rollback_point = None
 
     def add_checkpoint(self) -> None:
-        """When over the limit, drop the checkpoint that is closest to its predecessor."""
         checkpoints = self.checkpoints
         if not self.needs_checkpoints or (
             checkpoints and checkpoints[-1].length == len(self.tokens)
@@ -135,9 +162,28 @@ class PromptCache:
             return
         checkpoints.append(self._create_checkpoint(self.layers))
         if len(checkpoints) > MAX_CHECKPOINTS:
-            lengths = [0, *(checkpoint.length for checkpoint in checkpoints[:-1])]
-            gaps = [end - start for start, end in itertools.pairwise(lengths)]
-            del checkpoints[gaps.index(min(gaps))]
+            branch_count = sum(c.length in self.branch_points for c in checkpoints)
+            self.drop_checkpoint(at_branch_point=branch_count > MAX_BRANCH_CHECKPOINTS)
+
+    def drop_checkpoint(self, at_branch_point: bool) -> bool:
+        """Drop the one of that kind that is closest to its predecessor, and never the last."""
+        lengths = [0, *(checkpoint.length for checkpoint in self.checkpoints[:-1])]
+        gaps = [
+            (end - start, index)
+            for index, (start, end) in enumerate(itertools.pairwise(lengths))
+            if (end in self.branch_points) == at_branch_point
+        ]
+        if gaps:
+            # The newest is probably where this prompt resumed, and where the next will.
+            del self.checkpoints[min(gaps[:-1] or gaps)[1]]
+        return bool(gaps)
+
+    def add_branch_point(self, shared_length: int, margin: int) -> None:
+        """Keep a checkpoint about `margin` tokens before `shared_length`, unless that is past."""
+        known_points = {checkpoint.length for checkpoint in self.checkpoints} | self.branch_points
+        close_points = [p for p in known_points if 0 <= shared_length - p <= 2 * margin]
+        if close_points or shared_length - margin > len(self.tokens):
+            self.branch_points.add(min(close_points, default=shared_length - margin))
 
     def add_prompt_checkpoint(self, prompt_length: int) -> None:
         """Add one only at a position from which the next turn's prompt can resume."""

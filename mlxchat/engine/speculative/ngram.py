@@ -6,13 +6,13 @@ from typing import Any
 
 from mlxchat.engine.speculative.ngram_index import NgramIndex
 from mlxchat.engine.speculative.proposer import DraftRequest, Proposer, TokenProposal, VoteSource
+from mlxchat.models.memory_estimate import NGRAM_INDEX_BYTES_PER_TOKEN
 
 _EXACT_WEIGHTS_BY_ORDER = {1: 1.0, 2: 2.0, 3: 2.0, 4: 3.0, 6: 5.0, 10: 14.0, 20: 30.0}
 # These n-grams treat all digits as equal, to match a step that is repeated with other numbers.
 _MASKED_WEIGHTS_BY_ORDER = {3: 1.5, 5: 3.0, 8: 5.0}
 _UNSEEN_TOKEN_VOTE = 2.0
 _MAX_STALE_TOKENS = 32_768  # indexed tokens that are no longer in the context
-_MAX_BYTES_PER_TOKEN = 1300  # of text in which no n-gram repeats
 _LISTED_TOKEN_BYTES = 8  # the integer objects belong to the sequence
 
 # Short drafts are nearly free to verify on some devices, so they continue at a lower probability.
@@ -140,7 +140,7 @@ class NgramProposer(Proposer[NgramState]):
         return NgramState(self._digit_tokens)
 
     def estimate_bytes(self, length: int) -> int:
-        return _MAX_BYTES_PER_TOKEN * length
+        return NGRAM_INDEX_BYTES_PER_TOKEN * length
 
     def propose(self, state: NgramState, request: DraftRequest) -> TokenProposal:
         return state.propose_tokens(request.tokens, request.max_length, request.history)
