@@ -32,10 +32,10 @@ _PROTOCOLS_BY_PATH = {
     "/v1/messages": ApiProtocol(parse_messages_request, MessagesBuilder),
     "/v1/responses": ApiProtocol(parse_responses_request, ResponsesBuilder),
 }
-_COUNTING_PATHS = {
-    "/v1/messages/count_tokens": "/v1/messages",
-    "/v1/responses/input_tokens": "/v1/responses",
-}
+_COUNTING_ROUTES: list[tuple[str, str, JsonObject]] = [
+    ("/v1/messages", "count_tokens", {}),
+    ("/v1/responses", "input_tokens", {"object": "response.input_tokens"}),
+]
 
 
 def create_app(
@@ -73,9 +73,9 @@ def create_app(
     routes = [Route("/v1/models", list_models), Route("/v1/models/{model_id:path}", get_model)]
     for path, protocol in _PROTOCOLS_BY_PATH.items():
         routes.append(Route(path, partial(service.create_reply, protocol), methods=["POST"]))
-    for path, reply_path in _COUNTING_PATHS.items():
-        endpoint = partial(service.count_tokens, _PROTOCOLS_BY_PATH[reply_path])
-        routes.append(Route(path, endpoint, methods=["POST"]))
+    for path, name, fields in _COUNTING_ROUTES:
+        endpoint = partial(service.count_tokens, _PROTOCOLS_BY_PATH[path], fields)
+        routes.append(Route(f"{path}/{name}", endpoint, methods=["POST"]))
     error_types = (ApiError, HTTPException, UserError, Exception)
     return Starlette(
         routes=routes,

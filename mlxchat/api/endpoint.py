@@ -11,6 +11,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mlxchat.api.errors import ApiError
+from mlxchat.api.fields import JsonObject
 from mlxchat.api.model_registry import ModelRegistry
 from mlxchat.api.request_builder import ApiRequest, build_prefetch_request, build_requests
 from mlxchat.api.response_builder import ResponseBuilder
@@ -36,11 +37,14 @@ class ReplyService:
         self._models, self._defaults = models, defaults
         self._pending_count = 0
 
-    async def count_tokens(self, protocol: ApiProtocol, http_request: Request) -> Response:
+    async def count_tokens(
+        self, protocol: ApiProtocol, fields: JsonObject, http_request: Request
+    ) -> Response:
+        """`fields` are the constant part of the response."""
         api_request = await _parse_body(protocol, http_request)
         [request, *_] = build_requests(api_request, self._defaults)
         backend = await self._models.load_model(await self._models.find_id(api_request.body.model))
-        return JSONResponse({"input_tokens": await backend.count_prompt_tokens(request)})
+        return JSONResponse(fields | {"input_tokens": await backend.count_prompt_tokens(request)})
 
     async def create_reply(self, protocol: ApiProtocol, http_request: Request) -> ASGIApp:
         """The result is an ASGI application, since a disconnect does not cancel an endpoint."""

@@ -60,7 +60,10 @@ class ApiError(Exception):
         message = self.message
         if self.code == ErrorCode.CONTEXT_LENGTH_EXCEEDED:
             message = f"{_describe_overflow(message)}. {message}"
-        return {"type": "error", "error": {"type": error_type, "message": message}}
+        error: dict[str, Any] = {"type": error_type, "message": message}
+        if self.param == "thread":  # the `anthropic` package then sends the whole history instead
+            error["details"] = {"error_code": "thread_unsupported_request"}
+        return {"type": "error", "error": error}
 
     def to_response(self, scope: Scope) -> JSONResponse:
         body = self.to_anthropic_json() if is_anthropic_request(scope) else self.to_openai_json()

@@ -129,9 +129,9 @@ async def test_forced_tool_and_structured_output(api):
     schema = {"type": "object", "properties": {"a": {"const": 1}}, "required": ["a"]}
     tool = {"name": "sum", "input_schema": schema | {"additionalProperties": False}, "strict": True}
     choice = {"type": "tool", "name": "sum"}
-    use = (await create_both_ways(api, tools=[*TOOLS, tool], tool_choice=choice)).content[-1]
-    assert (use.name, use.input) == ("sum", {"a": 1})
     messages = api.create_anthropic_client().messages
+    message = await messages.create(**create_options(tools=[*TOOLS, tool], tool_choice=choice))
+    assert (message.content[-1].name, message.content[-1].input) == ("sum", {"a": 1})
     message = await messages.parse(**create_options(), output_format=Colour)
     assert message.parsed_output.name in ("red", "green")
 
