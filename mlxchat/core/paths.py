@@ -48,6 +48,11 @@ def get_chat_cache_directory(chat_id: str) -> Path:
     return get_cache_directory() / "kv" / chat_id
 
 
+def get_chat_backup_directory(chat_id: str) -> Path:
+    """The files as they were before that chat changed them. It is deleted with the chat."""
+    return get_data_directory() / "backups" / chat_id
+
+
 def create_private_directory(directory: Path) -> Path:
     """Create `directory`, and any missing parent, accessible to the owner only."""
     if not directory.parent.exists():

@@ -1,6 +1,6 @@
 """The events that the incremental parsers emit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Alignment = Literal["left", "center", "right"]
@@ -75,7 +75,7 @@ class CodeLine:
 
 @dataclass(frozen=True, slots=True)
 class CodeEnd:
-    pass
+    is_closed: bool = field(default=True, compare=False)  # False if the text ends inside it
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ do not. It therefore parses only inline text. As in other chat clients, every li
 
 import copy
 import re
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mlxchat.markup import block_events as events
@@ -27,9 +28,13 @@ _JSON_START = re.compile(r'\{ *"|\[ *[{"]|[{[] *$')
 _BLOCK_STARTS = (_QUOTE, _LIST_ITEM, _HEADING, _THEMATIC_BREAK, FENCE)
 
 
-class CodeBlock(NamedTuple):
+@dataclass(frozen=True)
+class CodeBlock:
     language: str
     code: str
+    info: str = field(default="", compare=False)  # all that follows the opening fence
+    introduction: str = field(default="", compare=False)  # the line of prose before it
+    is_closed: bool = field(default=True, compare=False)
 
 
 class _CodeState(NamedTuple):
@@ -49,13 +54,22 @@ def parse_blocks(text: str) -> list[BlockEvent]:
 
 
 def extract_code_blocks(text: str) -> list[CodeBlock]:
-    blocks: list[tuple[str, list[str]]] = []
+    blocks: list[CodeBlock] = []
+    start, introduction, lines = events.CodeStart(""), "", list[str]()
     for event in parse_blocks(text):
-        if isinstance(event, events.CodeStart):
-            blocks.append((event.language, []))
+        if isinstance(event, events.InlineText):
+            introduction = event.text
+        elif isinstance(event, events.CodeStart):
+            start, lines = event, []
         elif isinstance(event, events.CodeLine):
-            blocks[-1][1].append(event.text)
-    return [CodeBlock(language, "\n".join(lines)) for language, lines in blocks]
+            lines.append(event.text)
+        elif isinstance(event, events.CodeEnd):
+            code = "\n".join(lines)
+            blocks.append(
+                CodeBlock(start.language, code, start.info, introduction, event.is_closed)
+            )
+            introduction = ""
+    return blocks
 
 
 class BlockParser(IncrementalParser):
@@ -109,7 +123,7 @@ class BlockParser(IncrementalParser):
             # Close the delimiter, so that bold text is bold from its first word.
             text = self._buffer.rstrip("*\n ")
             self._buffer = text + "**" * (text.count("**") % 2) + "\n"
-        self._close_leaf_block()
+        self._close_leaf_block(is_cut_off=bool(self._code and self._code.fence))
         self._close_containers(0)
 
     def _has_open_delimiter(self, text: str, is_partial: bool) -> bool:
@@ -224,11 +238,11 @@ class BlockParser(IncrementalParser):
             self._header_candidate = ""
             self._buffer_text(line, is_partial=False)
 
-    def _close_leaf_block(self) -> None:
+    def _close_leaf_block(self, is_cut_off: bool = False) -> None:
         self._reject_header_candidate()
         self._flush_buffer()
         if self._code:
-            self._events.append(events.CodeEnd())
+            self._events.append(events.CodeEnd(not is_cut_off))
             self._events += [events.BlankLine()] * self._code.pending_blank_count
         elif self._column_count:
             self._events.append(events.TableEnd())

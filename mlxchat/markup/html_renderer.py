@@ -1,20 +1,17 @@
 """Renders Markdown and plain text as HTML, with formulas as MathML."""
 
-from functools import lru_cache
 from html import escape
 
 import pygments
 from markdown_it.token import Token
 from pygments.formatters import HtmlFormatter
-from pygments.lexer import Lexer
-from pygments.lexers import get_lexer_by_name
-from pygments.util import ClassNotFound
 
 from mlxchat.markup import block_events as events
 from mlxchat.markup.block_events import BlockEvent, Container
 from mlxchat.markup.block_parser import parse_blocks
 from mlxchat.markup.inline_parser import parse_inline
 from mlxchat.markup.latex.mathml import render_mathml
+from mlxchat.markup.lexers import find_lexer
 from mlxchat.markup.math_delimiters import find_formulas
 from mlxchat.markup.plain_parser import PlainTextParser
 
@@ -46,20 +43,11 @@ def render_plain_html(text: str) -> str:
 
 
 def render_code_html(code: str, language: str = "") -> str:
-    if len(code) <= _MAX_HIGHLIGHTED_LENGTH and (lexer := _find_lexer(language)):
+    if len(code) <= _MAX_HIGHLIGHTED_LENGTH and (lexer := find_lexer(language)):
         body = pygments.highlight(code, lexer, HtmlFormatter(nowrap=True))
     else:
         body = escape(code)
     return f"<pre><code>{body}</code></pre>"
-
-
-@lru_cache(64)
-def _find_lexer(language: str) -> Lexer | None:
-    try:
-        # The "raw" lexer reads its input as tokens, and would drop text.
-        return None if language in ("", "raw") else get_lexer_by_name(language, stripnl=False)
-    except ClassNotFound:
-        return None
 
 
 def _render_formula(latex: str, is_display: bool, source: str) -> str:

@@ -4,6 +4,7 @@ import dataclasses
 import shutil
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from mlxchat.core import paths
@@ -87,7 +88,8 @@ class ChatStore:
         """Remove every copy of their text. This rewrites the database, so a large one is slow."""
         chat_ids = [self.get_summary(reference).id for reference in chat_references]
         for chat_id in chat_ids:  # first, because on a full disk this frees space for the rest
-            _delete_cache_directory(chat_id)
+            _delete_directory(paths.get_chat_cache_directory(chat_id))
+            _delete_directory(paths.get_chat_backup_directory(chat_id))
         with self.database.begin_secure_delete() as connection:
             for chat_id in chat_ids:
                 queries.delete_chat(connection, chat_id)
@@ -155,8 +157,7 @@ def _resolve_chat_key(connection: Connection, chat_reference: str) -> int:
     return int(rows[0][0])
 
 
-def _delete_cache_directory(chat_id: str) -> None:
-    directory = paths.get_chat_cache_directory(chat_id)
+def _delete_directory(directory: Path) -> None:
     try:
         with suppress(FileNotFoundError):
             shutil.rmtree(directory)

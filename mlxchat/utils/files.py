@@ -1,6 +1,7 @@
 """Bounded reads, text decoding and atomic writes."""
 
 import codecs
+import contextlib
 import os
 import re
 import stat
@@ -123,25 +124,33 @@ def _detect_encoding(data: bytes) -> str | None:
     return result["encoding"]
 
 
-def write_atomically(path: Path, data: bytes, overwrite: bool = False) -> None:
-    """Write a file that appears complete or not at all, readable by its owner only."""
+def write_atomically(
+    path: Path, data: bytes, overwrite: bool = False, mode: int | None = 0o600
+) -> None:
+    """Write a file that appears complete or not at all. With `mode` None, the umask decides."""
     try:
         if path.is_dir():
             raise UserError(f"{path} is a directory. Name a file in it.")
         if path.exists() and not path.is_file():  # /dev/stdout or a pipe must not be replaced
             path.write_bytes(data)
         else:
-            _write_and_rename(Path(os.path.realpath(path)) if overwrite else path, data, overwrite)
+            _write_and_rename(
+                Path(os.path.realpath(path)) if overwrite else path, data, overwrite, mode
+            )
     except FileExistsError as error:
         raise AlreadyExistsError(f"{path} already exists. Choose another name.") from error
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
 
 
-def _write_and_rename(path: Path, data: bytes, overwrite: bool) -> None:
+def _write_and_rename(path: Path, data: bytes, overwrite: bool, mode: int | None) -> None:
     temporary_path = path.with_name(f".mlxchat-{os.urandom(4).hex()}.tmp")
     try:
-        with open(temporary_path, "xb", opener=partial(os.open, mode=0o600)) as file:
+        opener = partial(os.open, mode=0o666 if mode is None else mode)
+        with open(temporary_path, "xb", opener=opener) as file:
+            if mode is not None:
+                with contextlib.suppress(OSError):  # exFAT has no modes
+                    os.fchmod(file.fileno(), mode)  # the umask may have cleared bits
             file.write(data)
             file.flush()
             os.fsync(file.fileno())

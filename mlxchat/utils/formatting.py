@@ -13,6 +13,10 @@ def format_bytes(byte_count: float) -> str:
     return f"{byte_count / 1e3:.0f} kB"
 
 
+def format_count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def format_progress(progress: Progress) -> str:
     """Such as "Downloading R1 7B · 8-bit: 2.0 GB of 8.1 GB (24%), 31 MB/s, 3 min left"."""
     label, done, total = sanitize_line(progress.label), progress.done, progress.total

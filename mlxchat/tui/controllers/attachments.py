@@ -16,12 +16,14 @@ _TOO_LONG_HINT = "The files do not fit the context. When you send, you can searc
 class AttachmentController:
     def __init__(self, session: ChatSession, state: ChatState, tasks: TaskRunner) -> None:
         self._session, self._state, self._tasks = session, state, tasks
+        self.attached_paths: list[str] = []  # as typed; an attachment has only a short name
         self._read_lock = asyncio.Lock()
         self._read_tasks: set[asyncio.Task[None]] = set()
         self._count_task: asyncio.Task[None] | None = None
 
     def attach_paths(self, paths: Sequence[str]) -> None:
         """Each path is a file, a directory, a glob or FILE:FIRST-LAST."""
+        self.attached_paths += paths
         task = self._tasks.start_task(self._read_attachments(paths))
         self._read_tasks.add(task)
         task.add_done_callback(self._finish_reading)

@@ -1,13 +1,12 @@
 """Syntax highlighting, one line at a time."""
 
-from functools import cache, lru_cache
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from pygments.lexer import Lexer
-from pygments.lexers import get_all_lexers, get_lexer_by_name
 from pygments.token import Token, _TokenType
 
+from mlxchat.markup.lexers import find_lexer
 from mlxchat.tui.widgets.transcript.wrapping import Span
 
 _STYLES_BY_TOKEN_TYPE = {
@@ -42,7 +41,7 @@ class Highlighter(NamedTuple):
 
     def highlight_line(self, code: str, is_partial: bool) -> tuple[list[Span], "Highlighter"]:
         """The spans of a line or a chunk of one, and the highlighter for the code after it."""
-        lexer = _find_lexer(self.language)
+        lexer = find_lexer(self.language)
         if lexer is None:
             return [Span(code)], self
         line = code if is_partial else code + "\n"
@@ -60,13 +59,6 @@ class Highlighter(NamedTuple):
         ]
         is_open = styles[len(line)] in ("string", "comment")
         return spans, Highlighter(self.language, (self.opening_line or line) if is_open else "")
-
-
-@lru_cache(64)
-def _find_lexer(language: str) -> Lexer | None:
-    # Pygments searches every installed package for a name that it does not have.
-    is_builtin = any(language in aliases for _, aliases, _, _ in get_all_lexers(plugins=False))
-    return get_lexer_by_name(language) if is_builtin else None
 
 
 @cache

@@ -53,6 +53,10 @@ class StyleMap(dict[str, Style]):
             + Style(color=foreground.rich_color, reverse=False),
             "current_match": get_theme_style("text-warning")
             + Style(bgcolor=background.rich_color, bold=True, reverse=True),
+            "added": get_theme_style("text-success")
+            + blend_background(Color.parse(theme["text-success"]), 0.12),
+            "removed": get_theme_style("text-error")
+            + blend_background(Color.parse(theme["text-error"]), 0.12),
             "provisional": get_theme_style("text-warning") + bold,
         }
 
