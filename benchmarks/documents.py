@@ -1,14 +1,18 @@
 """Times each document reader on a small and a large input, and the file index on a large tree.
 
 python -m benchmarks.documents [--scale 1.0]
+python -m benchmarks.documents --baseline CHECKOUT [--pdf FILE] [--pairs 5]
 
 The inputs are generated. A reader's time includes its subprocess, and is the median of three runs.
+--baseline times one PDF with this checkout and with another, in turn.
 """
 
 import argparse
 import json
 import random
 import statistics
+import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -18,7 +22,15 @@ from pathlib import Path
 from mlxchat.core.errors import UserError
 from mlxchat.documents.attachments import load_attachments
 from mlxchat.documents.file_index import build_file_index
-from tests.support.documents import create_docx, create_pdf, create_xlsx, write_files
+from tests.support.documents import (
+    create_docx,
+    create_epub,
+    create_opendocument,
+    create_pdf,
+    create_pptx,
+    create_xlsx,
+    write_files,
+)
 
 SENTENCE = "Every continuous function on a compact set attains its maximum value"
 LINES_PER_PAGE = 40
@@ -43,6 +55,9 @@ def create_documents(page_count):
         "gb18030.txt": "".join(chinese_lines).encode("gb18030"),
         "paper.pdf": create_pdf_pages(page_count),
         "report.docx": create_docx("</w:p><w:p>".join([paragraph] * line_count)),
+        "report.odt": create_opendocument("text", f"<text:p>{SENTENCE}</text:p>" * line_count),
+        "slides.pptx": create_pptx(*[f"<r><t>{SENTENCE}</t></r>" * LINES_PER_PAGE] * page_count),
+        "book.epub": create_epub(*[f"<p>{SENTENCE}</p>" * LINES_PER_PAGE] * page_count),
         "table.xlsx": create_xlsx(Sheet=row * line_count),
         "letter.rtf": "{\\rtf1 " + f"{SENTENCE}\\par\n" * line_count + "}",
         "plots.ipynb": json.dumps({"cells": [cell] * page_count}),
@@ -70,6 +85,23 @@ def report_readers(directory, page_counts):
     print("|---" * (len(page_counts) + 1) + "|")
     for name, cells in rows.items():
         print(f"| {name} |", " | ".join(cells), "|")
+
+
+def compare_pdf_readers(data, baseline, pair_count):
+    def convert(checkout):
+        command = [sys.executable, "-m", "mlxchat.documents.converters", "pdf"]
+        subprocess.run(command, input=data, cwd=checkout, capture_output=True, check=True)
+
+    checkouts = [baseline, Path(__file__).parents[1]]
+    pairs = [
+        [measure_seconds(convert, checkout, run_count=1) for checkout in checkouts]
+        for _ in range(pair_count)
+    ]
+    before, after = map(statistics.median, zip(*pairs, strict=True))
+    ratios = sorted(first / second for first, second in pairs)
+    print(f"baseline {before:.2f} s, this checkout {after:.2f} s")
+    spread = f"{ratios[0]:.2f} to {ratios[-1]:.2f} in {pair_count} pairs"
+    print(f"{statistics.median(ratios):.2f}x as fast ({spread})")
 
 
 def report_tree(directory, file_count):
@@ -100,7 +132,15 @@ def report_tree(directory, file_count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the large sizes")
-    scale = parser.parse_args().scale
+    parser.add_argument("--baseline", type=Path, help="another checkout of this project")
+    parser.add_argument("--pdf", type=Path, help="with --baseline; else 500 generated pages")
+    parser.add_argument("--pairs", type=int, default=5)
+    arguments = parser.parse_args()
+    scale = arguments.scale
+    if arguments.baseline:
+        data = arguments.pdf.read_bytes() if arguments.pdf else create_pdf_pages(round(500 * scale))
+        compare_pdf_readers(data, arguments.baseline, arguments.pairs)
+        return
     with tempfile.TemporaryDirectory() as directory:
         report_readers(Path(directory, "documents"), [1, round(50 * scale), round(500 * scale)])
         report_tree(Path(directory, "tree"), round(50_000 * scale))

@@ -5,10 +5,11 @@ parser's crash, and its hold on the interpreter lock, away from the window.
 """
 
 import contextlib
+import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
+from typing import IO
 
 import psutil
 
@@ -20,21 +21,22 @@ _POLL_INTERVAL_SECONDS = 0.02
 
 
 def convert_document(
-    path: Path, document_format: DocumentFormat, name: str, page_range: tuple[int, ...] = ()
-) -> str:
+    document: IO[bytes],
+    document_format: DocumentFormat,
+    name: str,
+    page_range: tuple[int, ...] = (),
+) -> tuple[str, str | None]:
+    """The text of an open file, and a note that names what the text omits."""
     command = [sys.executable, "-P", "-m", "mlxchat.documents.converters", document_format.module]
-    if path.stat().st_size > limits.MAX_DOCUMENT_BYTES:
+    if os.fstat(document.fileno()).st_size > limits.MAX_DOCUMENT_BYTES:
         limit = f"{limits.MAX_DOCUMENT_BYTES >> 20} MB"
         raise UserError(f"{name} is over the limit of {limit}. Use a smaller file.")
-    with (
-        path.open("rb") as document,
-        subprocess.Popen(
-            [*command, *map(str, page_range)],
-            stdin=document,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        ) as process,
-    ):
+    with subprocess.Popen(
+        [*command, *map(str, page_range)],
+        stdin=document,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    ) as process:
         try:
             output = _read_output(process, name)
         finally:
@@ -49,7 +51,8 @@ def convert_document(
         raise UserError(
             f"{name} cannot be read as {document_format.description}. Export it again, or as text."
         )
-    return output
+    note, _, text = output.partition("\n")
+    return text.replace("\0", ""), note or None
 
 
 def _read_output(process: subprocess.Popen[bytes], name: str) -> str:

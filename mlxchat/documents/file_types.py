@@ -20,6 +20,9 @@ class DocumentFormat:
 PDF = DocumentFormat("pdf", "a PDF")
 WORD = DocumentFormat("word", "a Word document")
 SPREADSHEET = DocumentFormat("spreadsheet", "a workbook")
+PRESENTATION = DocumentFormat("presentation", "a PowerPoint presentation")
+OPENDOCUMENT = DocumentFormat("opendocument", "an OpenDocument file")
+EPUB = DocumentFormat("epub", "an EPUB book")
 RTF = DocumentFormat("rtf", "an RTF document")
 NOTEBOOK = DocumentFormat("notebook", "a Jupyter notebook")
 WEB_PAGE = DocumentFormat("web_page", "a saved web page")
@@ -30,7 +33,10 @@ _FORMATS_BY_MAGIC = {b"%PDF-": PDF, b"{\\rtf": RTF}
 _FORMATS_BY_SUFFIX = {
     ".pdf": PDF,
     ".ipynb": NOTEBOOK,
-    **dict.fromkeys((".docx", ".docm"), WORD),
+    ".epub": EPUB,
+    **dict.fromkeys((".docx", ".docm", ".dotx"), WORD),
+    **dict.fromkeys((".pptx", ".pptm", ".ppsx", ".potx"), PRESENTATION),
+    **dict.fromkeys((".odt", ".ott", ".odp"), OPENDOCUMENT),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), SPREADSHEET),
     **dict.fromkeys((".mhtml", ".mht", ".webarchive"), WEB_PAGE),
 }
@@ -41,12 +47,11 @@ _UNSUPPORTED_TYPES = {
     "mp4 mov mkv avi webm": "a video, and the model reads only text",
     "zip tar gz tgz bz2 xz 7z rar zst": "an archive. Unpack it and attach the directory",
     "doc": "a Word 97-2003 document. Save it as .docx or PDF",
-    "ppt pptx": "a PowerPoint presentation. Export it as PDF",
-    "key": "a Keynote presentation. Export it as PDF",
+    "ppt pps": "a PowerPoint 97-2003 presentation. Save it as .pptx",
+    "key": "a Keynote presentation. Export it as .pptx or PDF",
     "pages": "a Pages document. Export it as .docx or PDF",
     "numbers": "a Numbers spreadsheet. Export it as .xlsx or CSV",
-    "odt odp": "an OpenDocument file. Export it as PDF",
-    "epub mobi": "an e-book. Convert it to PDF or text",
+    "mobi azw azw3": "a Kindle book. Convert it to EPUB",
     "db sqlite sqlite3 parquet": "a database file. Export the rows as CSV",
 }
 
@@ -69,9 +74,12 @@ def detect_document_format(path: Path, header: bytes) -> DocumentFormat | None:
     if document_format in (WORD, SPREADSHEET) and not header.startswith((_ZIP_MAGIC, _OLE_MAGIC)):
         # Many sites export HTML or CSV under the name .xls.
         return WEB_PAGE if b"<table" in header.lower() else None
-    if document_format == WORD and header.startswith(_OLE_MAGIC):
-        return None
-    return document_format
+    return None if _is_ole_office_file(path, header) else document_format
+
+
+def _is_ole_office_file(path: Path, header: bytes) -> bool:
+    document_format = _FORMATS_BY_SUFFIX.get(path.suffix.lower())
+    return document_format in (WORD, PRESENTATION) and header.startswith(_OLE_MAGIC)
 
 
 def is_binary(header: bytes) -> bool:
@@ -83,8 +91,9 @@ def is_binary(header: bytes) -> bool:
 def describe_unsupported_type(path: Path, header: bytes) -> str:
     """Complete the sentence "NAME is ..." for a file that is not text."""
     suffix = path.suffix.lower()
-    if _FORMATS_BY_SUFFIX.get(suffix) == WORD and header.startswith(_OLE_MAGIC):
-        return "a Word document with a password, or in the 97-2003 format. Save a plain .docx"
+    if _is_ole_office_file(path, header):
+        description = _FORMATS_BY_SUFFIX[suffix].description
+        return f"{description} with a password, or in the 97-2003 format. Save a plain {suffix}"
     for suffixes, description in _UNSUPPORTED_TYPES.items():
         if suffix[1:] in suffixes.split():
             return f"not text: it is {description}"

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from mlxchat.core.errors import UserError
 from mlxchat.documents import file_types
 from mlxchat.documents.converters import limits
-from mlxchat.documents.converters.omissions import describe_omissions
 from mlxchat.utils.files import NotTextError, decode_with_encoding, read_bytes, read_header
 
 
@@ -39,9 +38,9 @@ def read_file_text(
         from mlxchat.documents.conversion import convert_document
 
         page_range = tuple(filter(None, span)) if span and document_format == file_types.PDF else ()
-        text = convert_document(path, document_format, name, page_range).replace("\0", "")
-        is_workbook = document_format == file_types.SPREADSHEET
-        note = "text of a saved page" if is_html else describe_omissions(text, is_workbook)
+        with path.open("rb") as document:
+            text, note = convert_document(document, document_format, name, page_range)
+        note = ", ".join(filter(None, ["text of a saved page" * is_html, note])) or None
         span = None if page_range else span
     if span:
         text = _select_lines(text, span, name)

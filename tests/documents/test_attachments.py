@@ -179,8 +179,9 @@ def test_bad_argument_is_explained(project, argument, message):
 
 def test_pdf_is_recognized_by_suffix_or_content(project):
     write_files(project, dict.fromkeys(["paper.PDF", "download"], create_pdf("one", "", "two")))
-    assert load_one("paper.PDF").text == load_one("download").text == "one\n\ntwo"
-    assert load_one("download:3").text == "two"
+    expected = "[Page 1]\none\n\n[Page 3]\ntwo"
+    assert load_one("paper.PDF").text == load_one("download").text == expected
+    assert load_one("download:3").text == "[Page 3]\ntwo"
 
 
 def test_workbook_label_names_what_is_left_out(project):
@@ -208,7 +209,8 @@ def test_html_is_source_unless_it_is_saved_page(project):
         ("zeros", lambda path: path.symlink_to("/dev/zero"), "device"),
         ("photo.png", PNG + bytes(5 * 2**20), "not text: it is an image"),
         ("program", b"\x7fELF\2\1\1\0\0\0", "not text.*x-elf"),
-        ("slides.pptx", create_archive({"a": "b"}), "PowerPoint"),
+        ("slides.pptx", create_archive({"a": "b"}), "cannot be read as a PowerPoint"),
+        ("locked.pptx", b"\xd0\xcf\x11\xe0\0\0", "password"),
         ("old.doc", b"\xd0\xcf\x11\xe0\0\0", "Word 97-2003"),
         ("locked.docx", b"\xd0\xcf\x11\xe0\0\0", "password"),
         ("blank.txt", " \n", "is empty"),

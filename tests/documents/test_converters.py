@@ -5,11 +5,10 @@ import unicodedata
 
 import pytest
 
-from mlxchat.documents.converters import limits, notebook, pdf, rtf, spreadsheet, web_page, word
+from mlxchat.documents.converters import limits
 from mlxchat.documents.converters.limits import ConversionError
-from mlxchat.documents.converters.omissions import describe_omissions
 from mlxchat.documents.converters.tex_fonts import decode_glyph
-from tests.support.documents import create_docx, create_ods, create_pdf, create_xlsx
+from tests.support.documents import convert, create_docx, create_ods, create_pdf, create_xlsx
 from tests.support.recorded import DOCUMENTS_DIRECTORY, needs_documents
 
 SAVED_PAGE = """<!DOCTYPE html><html><head><title>Primes</title><style>p {color: red}</style>
@@ -41,25 +40,26 @@ def create_math_run(text):
     ids=["ligature", "superscript", "subscript", "small line", "overprint", "hyphen"],
 )
 def test_pdf_glyphs_become_clean_text(content, expected):
-    assert pdf.convert(create_pdf(content)) == expected
+    assert convert("pdf", create_pdf(content)) == expected
 
 
 def test_pdf_locked_only_against_changes_is_read():
-    assert pdf.convert(create_pdf("one", user_password="", owner_password="x")) == "one"
+    assert convert("pdf", create_pdf("one", user_password="", owner_password="x")) == "one"
 
 
 def test_pdf_page_range_is_clamped_or_refused():
     data = create_pdf("one", "two", "three")
-    assert pdf.convert(data, 2, 99) == pdf.convert(data, 2) == "two\n\nthree"
+    expected = "[Page 2]\ntwo\n\n[Page 3]\nthree"
+    assert convert("pdf", data, 2, 99) == convert("pdf", data, 2) == expected
     with pytest.raises(ConversionError, match="ends at page 3"):
-        pdf.convert(data, 4, 5)
+        convert("pdf", data, 4, 5)
 
 
 @pytest.mark.parametrize("limit_name", ["MAX_PAGE_COUNT", "MAX_TEXT_BYTES"])
 def test_pdf_over_limit_is_refused(monkeypatch, limit_name):
     monkeypatch.setattr(limits, limit_name, 1)
     with pytest.raises(ConversionError, match="over the limit"):
-        pdf.convert(create_pdf("one", "two"))
+        convert("pdf", create_pdf("one", "two"))
 
 
 def test_tex_glyph_positions_map_to_symbols():
@@ -70,7 +70,7 @@ def test_tex_glyph_positions_map_to_symbols():
 
 @needs_documents
 def test_math_notes_keep_symbols_and_have_no_control_characters():
-    text = pdf.convert(read_sample("math-notes.pdf"), 1, 30)
+    text = convert("pdf", read_sample("math-notes.pdf"), 1, 30)
     for expected in ("⊆", "∈", "x ≠ y", "x ↦ [x]", "‖x_{1} − x_{2}‖", "R^{2} überein"):
         assert expected in text
     assert {c for c in text if unicodedata.category(c) in ("Cc", "Co", "Cn")} == {"\n"}
@@ -78,24 +78,24 @@ def test_math_notes_keep_symbols_and_have_no_control_characters():
 
 @needs_documents
 def test_sample_pdfs_give_form_values_columns_and_single_headings():
-    form = pdf.convert(read_sample("filled-form.pdf"))
+    form = convert("pdf", read_sample("filled-form.pdf"))
     assert "First Name: Alice" in form and "Bob" in form
-    columns = " ".join(pdf.convert(read_sample("two-columns.pdf")).split())
+    columns = " ".join(convert("pdf", read_sample("two-columns.pdf")).split())
     assert "vestibulum ut, placerat ac, adipiscing vitae, felis" in columns
-    assert pdf.convert(read_sample("overprinted-bold.pdf")).count("2011") == 1
+    assert convert("pdf", read_sample("overprinted-bold.pdf")).count("2011") == 1
 
 
 @needs_documents
 @pytest.mark.parametrize(
     ("converter", "name", "expected"),
     [
-        (word, "document.docx", "| 7 | 8 | 9 | 10 | 11 | 12 |"),
-        (spreadsheet, "workbook.xlsx", "## Sheet1\nAlpha,Beta,Gamma,Delta\n89,82,100,12\n"),
-        (rtf, "document.rtf", "This is a Sample RTF File"),
+        ("word", "document.docx", "| 7 | 8 | 9 | 10 | 11 | 12 |"),
+        ("spreadsheet", "workbook.xlsx", "## Sheet1\nAlpha,Beta,Gamma,Delta\n89,82,100,12\n"),
+        ("rtf", "document.rtf", "This is a Sample RTF File"),
     ],
 )
 def test_sample_office_files_give_text_without_markup(converter, name, expected):
-    text = converter.convert(read_sample(name))
+    text = convert(converter, read_sample(name))
     assert expected in text and not re.search(r"</\w|\\par|base64", text)
 
 
@@ -108,8 +108,8 @@ def test_word_equations_become_latex():
         f"<m:e><m:d><m:e>{x}{create_math_run('&lt;2')}</m:e></m:d></m:e></m:nary>"
     )
     equation = f"<m:oMath><m:f><m:num>{power}</m:num><m:den>{root}</m:den></m:f>{total}</m:oMath>"
-    text = word.convert(create_docx(f"<w:r><w:t>a_b: </w:t></w:r>{equation}"))
-    assert text == r"a_b: $\frac{x^{2}}{\sqrt{2}}∑_{x} (x<2)$"
+    text = convert("word", create_docx(f"<w:r><w:t>a_b: </w:t></w:r>{equation}"))
+    assert text == r"a_b: $\frac{x^{2}}{\sqrt{2}}\sum_{x}{\left(x<2\right)}$"
 
 
 def test_word_headers_footers_and_comments_are_included():
@@ -123,16 +123,9 @@ def test_word_headers_footers_and_comments_are_included():
         header2=create_paragraph("Draft"),
         footer1=create_paragraph("7") + create_paragraph("Valid until May"),
     )
-    assert " ".join(word.convert(data).split()) == (
-        "[Page header] Draft Pay in 30 days.[A1] Comment [A1] : Or 60? "
-        "[Page footer] Valid until May"
+    assert " ".join(convert("word", data).split()) == (
+        "[Page header] Draft Pay in 30 days. [Comment by A: Or 60?] [Page footer] Valid until May"
     )
-
-
-def test_omissions_are_counted_by_type():
-    text = "[image: a plot] [image left out] [Page 12 is an image with no text.]"
-    assert describe_omissions(text, is_workbook=False) == "without 2 images, 1 scanned page"
-    assert describe_omissions("Plain text.", is_workbook=False) is None
 
 
 def test_opendocument_workbook_gives_its_values():
@@ -140,7 +133,7 @@ def test_opendocument_workbook_gives_its_values():
         '<table:table-cell office:value-type="string"><text:p>增长</text:p></table:table-cell>'
         '<table:table-cell office:value-type="percentage" office:value="0.25"/>'
     )
-    assert spreadsheet.convert(create_ods(cells)) == "## Sheet1\n增长,0.25"
+    assert convert("spreadsheet", create_ods(cells)) == "## Sheet1\n增长,0.25"
 
 
 def test_workbook_keeps_errors_and_leaves_out_hidden_sheets():
@@ -148,20 +141,23 @@ def test_workbook_keeps_errors_and_leaves_out_hidden_sheets():
         '<row r="1"><c r="A1"><v>0.30000000000000004</v></c><c r="B1" t="e"><v>#DIV/0!</v></c>'
         '<c r="C1" t="inlineStr"><is><t>a,b</t></is></c></row>'
     )
-    text = spreadsheet.convert(create_xlsx(Budget=row, Blank="", hidden_salaries=row))
+    text = convert("spreadsheet", create_xlsx(Budget=row, Blank="", hidden_salaries=row))
     assert text == '## Budget\n0.3,#DIV/0!,"a,b"\n\n[A hidden sheet is left out.]'
 
 
-@pytest.mark.parametrize("converter", [word, spreadsheet])
+@pytest.mark.parametrize(
+    "converter", ["word", "spreadsheet", "presentation", "opendocument", "epub"]
+)
 def test_archive_over_unpacked_limit_is_refused(monkeypatch, converter):
     monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 2**20)
     with pytest.raises(ConversionError, match="over the limit of 1 MB unpacked"):
-        converter.convert(create_docx(" " * 2**21))
+        convert(converter, create_docx(" " * 2**21))
 
 
 def test_rtf_decodes_its_code_page():
     assert (
-        rtf.convert(b"{\\rtf1\\ansi\\ansicpg936 \\'c4\\'e3\\'ba\\'c3 \\b b\\b0}\r\n\0") == "你好 b"
+        convert("rtf", b"{\\rtf1\\ansi\\ansicpg936 \\'c4\\'e3\\'ba\\'c3 \\b b\\b0}\r\n\0")
+        == "你好 **b**"
     )
 
 
@@ -175,7 +171,7 @@ def test_notebook_gives_source_and_text_outputs():
         {"cell_type": "markdown", "source": "![a](data:image/png;base64,QUJD)"},
         {"cell_type": "code", "source": ["x = 1\n", "plot(x)"], "outputs": outputs},
     ]
-    assert notebook.convert(json.dumps({"cells": cells}).encode()) == (
+    assert convert("notebook", json.dumps({"cells": cells}).encode()) == (
         "[Cell 1: markdown]\n![a](data:…)\n\n[Cell 2: code]\nx = 1\nplot(x)\n\n"
         "[Output of cell 2]\n100%\n<Figure>\n[image left out]\nValueError: x"
     )
@@ -196,4 +192,4 @@ def test_notebook_gives_source_and_text_outputs():
     ids=["html", "gb18030", "unclosed head", "webarchive", "mhtml"],
 )
 def test_saved_html_page_is_converted_to_text(data):
-    assert web_page.convert(data) == PAGE_TEXT
+    assert convert("web_page", data) == PAGE_TEXT

@@ -1,1 +1,1 @@
-"""One module for each document format, each with `convert(data) -> str`."""
+"""One module for each document format, each with `convert(data, omissions) -> str`."""

@@ -1,11 +1,5 @@
 """The limits of a conversion, and the error that refuses a document."""
 
-import io
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from zipfile import ZipFile
-
 MAX_TEXT_BYTES = 4 * 2**20  # a 131,072-token context holds about half a megabyte
 MAX_DOCUMENT_BYTES = 64 * 2**20
 MAX_UNPACKED_BYTES = 128 * 2**20
@@ -13,6 +7,7 @@ MAX_PAGE_COUNT = 2000
 MAX_MEMORY_BYTES = 2**30
 TIMEOUT_SECONDS = 60
 REFUSED_STATUS = 3
+PASSWORD_MESSAGE = "needs a password. Save a copy without one."
 
 
 class ConversionError(Exception):
@@ -24,14 +19,3 @@ def check_text_length(character_count: int) -> None:
         raise ConversionError(
             f"is over the limit of {MAX_TEXT_BYTES >> 20} MB of text. Attach a part of it."
         )
-
-
-def open_archive(data: bytes) -> "ZipFile":
-    from zipfile import ZipFile
-
-    archive = ZipFile(io.BytesIO(data))
-    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-        raise ConversionError(
-            f"is over the limit of {MAX_UNPACKED_BYTES >> 20} MB unpacked. Attach a part of it."
-        )
-    return archive

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from mlxchat.documents.converters.omissions import IMAGE_MARKER
+from mlxchat.documents.converters.omissions import Omissions
 from mlxchat.utils.files import decode_text
 
 _MultilineText = str | list[str]
@@ -32,18 +32,19 @@ class _Notebook(msgspec.Struct):
     cells: list[_Cell]
 
 
-def convert(data: bytes) -> str:
+def convert(data: bytes, omissions: Omissions) -> str:
     notebook = msgspec.json.decode(decode_text(data, "The notebook"), type=_Notebook)
     sections = []
     for number, cell in enumerate(notebook.cells, start=1):
         if source := "".join(cell.source).strip("\n"):
             sections.append(f"[Cell {number}: {cell.cell_type}]\n{source}")
-        if output := "\n".join(filter(None, map(_format_output, cell.outputs))):
+        outputs = (_format_output(output, omissions) for output in cell.outputs)
+        if output := "\n".join(filter(None, outputs)):
             sections.append(f"[Output of cell {number}]\n{output}")
     return _DATA_URL.sub("data:…", "\n\n".join(sections))
 
 
-def _format_output(output: _Output) -> str:
+def _format_output(output: _Output, omissions: Omissions) -> str:
     if output.ename:
         text = "\n".join(output.traceback) or f"{output.ename}: {output.evalue}"
     else:
@@ -52,5 +53,5 @@ def _format_output(output: _Output) -> str:
     # A progress bar redraws its line after each carriage return.
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip().split("\n")]
     if any(key.startswith("image/") for key in output.data):
-        lines.append(IMAGE_MARKER)
+        lines.append(omissions.add_image())
     return _ANSI_COLOR.sub("", "\n".join(lines)).strip("\n")

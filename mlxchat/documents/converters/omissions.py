@@ -1,22 +1,28 @@
-"""The markers that stand for content with no text, and their summary for the user."""
+"""What a document holds and its text does not, for the note beside the file's name."""
 
-import re
-
-IMAGE_MARKER = "[image left out]"
-HIDDEN_SHEET_MARKER = "[A hidden sheet is left out.]"
-SCANNED_PAGE_MARKER = "[Page {} is an image with no text.]"
-
-_PATTERNS_BY_NOUN = {
-    "image": rf"{re.escape(IMAGE_MARKER)}|\[image: ",
-    "hidden sheet": re.escape(HIDDEN_SHEET_MARKER),
-    "scanned page": r"\d+".join(map(re.escape, SCANNED_PAGE_MARKER.split("{}"))),
-}
+from collections import Counter
 
 
-def describe_omissions(text: str, is_workbook: bool) -> str | None:
-    """For example, "without number formats, 2 hidden sheets"."""
-    omissions = ["number formats"] * is_workbook
-    for noun, pattern in _PATTERNS_BY_NOUN.items():
-        if count := len(re.findall(pattern, text)):
-            omissions.append(f"{count:,} {noun}{'s' * (count != 1)}")
-    return f"without {', '.join(omissions)}" if omissions else None
+class Omissions:
+    def __init__(self) -> None:
+        self._features: dict[str, None] = {}
+        self._counts: Counter[str] = Counter()
+
+    def add(self, noun: str, count: int = 1) -> None:
+        self._counts[noun] += count
+
+    def add_feature(self, description: str) -> None:
+        """For a loss that has no count, such as "number formats"."""
+        self._features[description] = None
+
+    def add_image(self, description: str = "") -> str:
+        """Count an image, and return the text that stands for it."""
+        self.add("image")
+        description = " ".join(description.split())
+        return f"[image: {description}]" if description else "[image left out]"
+
+    def format_note(self) -> str:
+        """For example, "without number formats, 2 hidden sheets"."""
+        counts = [f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in (+self._counts).items()]
+        items = [*self._features, *counts]
+        return f"without {', '.join(items)}" if items else ""

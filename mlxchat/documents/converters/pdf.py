@@ -9,18 +9,27 @@ from pypdfium2 import raw as pdfium
 
 from mlxchat.documents.converters import limits
 from mlxchat.documents.converters.limits import ConversionError
-from mlxchat.documents.converters.omissions import SCANNED_PAGE_MARKER
+from mlxchat.documents.converters.omissions import Omissions
+from mlxchat.documents.converters.pdf_page import PageContent
 from mlxchat.documents.converters.pdf_text import extract_page_text
 
 _BUTTON_TYPES = (pdfium.FPDF_FORMFIELD_CHECKBOX, pdfium.FPDF_FORMFIELD_RADIOBUTTON)
+_ANNOTATION_LABELS = {
+    pdfium.FPDF_ANNOT_FREETEXT: "Text box",
+    pdfium.FPDF_ANNOT_TEXT: "Comment",
+    pdfium.FPDF_ANNOT_HIGHLIGHT: "Comment",
+    pdfium.FPDF_ANNOT_CARET: "Inserted text",
+}
 
 
-def convert(data: bytes, first_page: int = 1, last_page: int | None = None) -> str:
+def convert(
+    data: bytes, omissions: Omissions, first_page: int = 1, last_page: int | None = None
+) -> str:
     try:
         document = pypdfium2.PdfDocument(data)
     except pypdfium2.PdfiumError as error:
         if error.err_code == pdfium.FPDF_ERR_PASSWORD:
-            raise ConversionError("needs a password. Save a copy without one.") from error
+            raise ConversionError(limits.PASSWORD_MESSAGE) from error
         raise
     with document:
         document.init_forms()
@@ -34,11 +43,16 @@ def convert(data: bytes, first_page: int = 1, last_page: int | None = None) -> s
         sections, character_count = [], 0
         for index in page_indices:
             page = document[index]
-            text = "\n".join([extract_page_text(page), *_read_annotations(page)]).strip()
+            content = PageContent(page)
+            text = "\n".join([extract_page_text(content), *_read_annotations(page)]).strip()
             character_count += len(text)
             limits.check_text_length(character_count)
-            if not text and any(page.get_objects([pdfium.FPDF_PAGEOBJ_IMAGE])):
-                text = SCANNED_PAGE_MARKER.format(index + 1)
+            if text:
+                omissions.add("image", content.image_count)
+                text = f"[Page {index + 1}]\n{text}" if len(document) > 1 else text
+            elif content.image_count:
+                omissions.add("scanned page")
+                text = f"[Page {index + 1} is an image with no text.]"
             sections.append(text)
             page.close()
     if not character_count:
@@ -47,16 +61,17 @@ def convert(data: bytes, first_page: int = 1, last_page: int | None = None) -> s
 
 
 def _read_annotations(page: pypdfium2.PdfPage) -> Iterator[str]:
-    """Form values and typed text boxes, which are not part of the page's content."""
+    """Form values, typed text boxes and comments, which are not part of the page's content."""
     for index in range(pdfium.FPDFPage_GetAnnotCount(page)):
         annotation = pdfium.FPDFPage_GetAnnot(page, index)
         subtype = pdfium.FPDFAnnot_GetSubtype(annotation)
         if not pdfium.FPDFAnnot_GetFlags(annotation) & pdfium.FPDF_ANNOT_FLAG_HIDDEN:
             if subtype == pdfium.FPDF_ANNOT_WIDGET and page.formenv:
                 yield from _read_form_field(page.formenv, annotation)
-            elif subtype == pdfium.FPDF_ANNOT_FREETEXT:
-                text = _read_string(pdfium.FPDFAnnot_GetStringValue, annotation, b"Contents")
-                yield f"[Text box] {text}"
+            elif subtype in _ANNOTATION_LABELS and (
+                text := _read_string(pdfium.FPDFAnnot_GetStringValue, annotation, b"Contents")
+            ):
+                yield f"[{_ANNOTATION_LABELS[subtype]}] {text}"
         pdfium.FPDFPage_CloseAnnot(annotation)
 
 

@@ -2,35 +2,72 @@
 
 import csv
 import io
+import re
+from collections.abc import Iterator, Sequence
+from datetime import datetime, time, timedelta
 
 from python_calamine import CalamineWorkbook, CellError, PasswordError, SheetVisibleEnum
 
-from mlxchat.documents.converters.limits import ConversionError, check_text_length, open_archive
-from mlxchat.documents.converters.omissions import HIDDEN_SHEET_MARKER
+from mlxchat.documents.converters.excel_cells import CellStyles, format_duration, rewrite_workbook
+from mlxchat.documents.converters.limits import PASSWORD_MESSAGE, ConversionError, check_text_length
+from mlxchat.documents.converters.omissions import Omissions
+from mlxchat.documents.converters.package import Package
+from mlxchat.documents.converters.text_style import resolve_markers
+
+_ISO_DURATION = re.compile(r"(-?)PT(\d+)H(\d+)M(\d+(?:\.\d+)?)S")
+_EXCEL_EPOCH = datetime(1899, 12, 31)
 
 
-def convert(data: bytes) -> str:
-    if data.startswith(b"PK"):
-        open_archive(data).close()
+def convert(data: bytes, omissions: Omissions) -> str:
+    omissions.add_feature("number formats")
+    package = Package(data) if data.startswith(b"PK") else None
+    styles_by_sheet: dict[str, CellStyles] = {}
+    is_binary = not package or "xl/workbook.bin" in package.names
+    if not package or is_binary:
+        omissions.add_feature("character formats such as exponents and strikethrough")
+    elif "content.xml" in package.names or "mimetype" in package.names:
+        from mlxchat.documents.converters.opendocument import rewrite_content
+
+        rewrite_content(package, omissions)
+        data = package.repack()
+    else:
+        styles_by_sheet = rewrite_workbook(package, omissions)
+        data = package.repack()
     try:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
     except PasswordError as error:
-        raise ConversionError("needs a password. Save a copy without one.") from error
+        raise ConversionError(PASSWORD_MESSAGE) from error
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
     for sheet in workbook.sheets_metadata:
         if sheet.visible != SheetVisibleEnum.Visible:
-            output.write(f"\n{HIDDEN_SHEET_MARKER}\n")
-        elif (cells := workbook.get_sheet_by_name(sheet.name, load_merged_cells=False)).height:
+            omissions.add("hidden sheet")
+            output.write("\n[A hidden sheet is left out.]\n")
+        elif (cells := workbook.get_sheet_by_name(sheet.name, load_merged_cells=False)).start:
             output.write(f"\n## {sheet.name}\n")
-            for row in cells.iter_rows(preserve_errors=True):
-                if any(values := [_format_cell(cell) for cell in row]):
+            styles_by_row = styles_by_sheet.get(sheet.name, {})
+            rows: Iterator[Sequence[object]] = cells.iter_rows(preserve_errors=True)
+            for row_index, row in enumerate(rows):
+                values = [_format_cell(cell) for cell in row]
+                for column_index, style in styles_by_row.get(row_index, {}).items():
+                    if 0 <= (index := column_index - cells.start[1]) < len(values):
+                        values[index] = style.mark_text(values[index])
+                if is_binary and time in map(type, row):
+                    omissions.add_feature("the sign of any negative time")
+                if any(values):
                     writer.writerow(values)
                     check_text_length(output.tell())
-    return output.getvalue().strip()
+    return resolve_markers(output.getvalue().strip())
 
 
 def _format_cell(cell: object) -> str:
     if isinstance(cell, float):
         return f"{cell:.15g}"  # Excel's own precision
+    if isinstance(cell, datetime) and cell.year == 1900:  # a time of over 24 hours
+        cell -= _EXCEL_EPOCH
+    elif isinstance(cell, str) and (match := _ISO_DURATION.fullmatch(cell)):
+        duration = timedelta(hours=int(match[2]), minutes=int(match[3]), seconds=float(match[4]))
+        cell = -duration if match[1] else duration
+    if isinstance(cell, timedelta):
+        return format_duration(cell)
     return cell.value if isinstance(cell, CellError) else str(cell)

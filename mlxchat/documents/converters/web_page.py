@@ -1,57 +1,62 @@
-"""Saved web pages: HTML, MHTML and Safari's web archives."""
+"""Web pages: HTML, MHTML and Safari's web archives."""
 
 import re
-from typing import Any
 
 from bs4 import BeautifulSoup, Tag
-from markdownify import ATX, MarkdownConverter
 
+from mlxchat.documents.converters.html_text import convert_to_markdown, parse_html
+from mlxchat.documents.converters.omissions import Omissions
 from mlxchat.utils.files import decode_text
 
-_NON_CONTENT = (
-    "title, script, style, noscript, template, svg, canvas, iframe, nav, button, select, dialog, "
-    "[role=navigation], [aria-hidden=true], [hidden]:not([hidden=until-found]), body > footer"
+_NAVIGATION_TAGS = frozenset(("nav", "button", "dialog", "footer"))
+_NAVIGATION_ROLES = frozenset(("navigation", "banner", "contentinfo", "search", "dialog"))
+_NAVIGATION_NAME = re.compile(
+    r"((site|page|main|top|left|right)[-_]?)?(nav|navbar|navigation|sidebar|footer)"
+    r"|breadcrumbs?|cookie[-_]?(banner|bar|consent|notice)|ads?|advert(isement)?|newsletter"
+    r"|(social|share)[-_](buttons|links|share)|related[-_](articles|posts)"
 )
-_MATH = "math, script[type^='math/tex']"
+# An element with more of the page's text is content, whatever its class says.
+_MAX_NAVIGATION_FRACTION = 0.4
+_MIN_MAIN_FRACTION = 0.25
 
 
-class _TextConverter(MarkdownConverter):
-    """Markdown without URLs, which cost tokens, and with exponents marked."""
-
-    def convert_img(self, element: Tag, *_arguments: Any, **_options: Any) -> str:
-        description = " ".join(str(element.get("alt", "")).split())
-        return f"[image: {description}]" if description else ""
-
-    def convert_sup(self, element: Tag, text: str, *_arguments: Any, **_options: Any) -> str:
-        return f"^{{{text}}}" if text.strip() else ""
-
-    def convert_sub(self, element: Tag, text: str, *_arguments: Any, **_options: Any) -> str:
-        return f"_{{{text}}}" if text.strip() else ""
-
-
-def convert(data: bytes) -> str:
-    page = BeautifulSoup(_read_html(data), "html.parser")
+def convert(data: bytes, omissions: Omissions) -> str:
+    page = parse_html(_read_html(data))
     title = page.title.get_text(" ", strip=True) if page.title else ""
-    for formula in page.select(_MATH):
-        if latex := _get_latex(formula):
-            # Wikipedia and KaTeX wrap the source together with an image or a second rendering.
-            wrapper = formula.find_parent(class_=["mwe-math-element", "katex"])
-            (wrapper or formula).replace_with(f"${latex.strip()}$")
-    for element in page.select(_NON_CONTENT):
+    text = convert_to_markdown(_extract_main_content(page), omissions)
+    return text if not text or title in text[:1000] else f"# {title}\n\n{text}"
+
+
+def _extract_main_content(page: BeautifulSoup) -> Tag:
+    for element in page.find_all(_is_navigation):
         element.extract()
-    text = convert_to_markdown(page, strip=["a"])
-    return text if title in text[:1000] else f"# {title}\n\n{text}"
+    page_length = _get_text_length(page)
+    for element in page.find_all(_has_navigation_name):
+        if _get_text_length(element) < _MAX_NAVIGATION_FRACTION * page_length:
+            element.extract()
+    main = page.find("main") or page.find(role="main")
+    has_main = main and _get_text_length(main) >= _MIN_MAIN_FRACTION * _get_text_length(page)
+    return main if main and has_main else page
 
 
-def convert_to_markdown(page: BeautifulSoup, **options: Any) -> str:
-    converter = _TextConverter(
-        heading_style=ATX,
-        escape_asterisks=False,
-        escape_underscores=False,
-        table_infer_header=True,
-        **options,
+def _is_navigation(element: Tag) -> bool:
+    if element.name == "footer" and element.find_parent(["article", "main", "blockquote"]):
+        return False
+    return element.name in _NAVIGATION_TAGS or element.get("role") in _NAVIGATION_ROLES
+
+
+def _has_navigation_name(element: Tag) -> bool:
+    """Only for containers, since a cell or a heading may well be named "navigation"."""
+    if element.name not in ("div", "aside", "ul") or element.find_parent(["table", "pre"]):
+        return False
+    names = [*element.get_attribute_list("id"), *element.get_attribute_list("class")]
+    return any(_NAVIGATION_NAME.fullmatch(name.lower()) for name in names) and not element.find(
+        "table"
     )
-    return re.sub(r"\n{3,}", "\n\n", converter.convert_soup(page)).strip()
+
+
+def _get_text_length(element: Tag) -> int:
+    return sum(map(len, element.stripped_strings))
 
 
 def _read_html(data: bytes) -> str:
@@ -66,10 +71,3 @@ def _read_html(data: bytes) -> str:
         part = next(part for part in parts if part.get_content_type() == "text/html")
         data = bytes(part.get_payload(decode=True))
     return decode_text(data, "The page")
-
-
-def _get_latex(formula: Tag) -> str:
-    if formula.name == "script":
-        return formula.string or ""
-    annotation = formula.find("annotation", encoding="application/x-tex")
-    return annotation.get_text() if annotation else str(formula.get("alttext", ""))
