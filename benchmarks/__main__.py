@@ -24,6 +24,8 @@ def list_commands(model):
         ("benchmarks.architectures",),
         ("benchmarks.draft_model",),
         ("benchmarks.draft_pass", "--model", model),
+        ("benchmarks.rollback",),
+        ("benchmarks.graph_building",),
         ("benchmarks.kv_quantization",),
         ("benchmarks.time_to_answer", R1 / "math-7b.jsonl.xz", R1 / "qwen-1.5b" / "tokenizer.json"),
         ("benchmarks.window", traces_path, R1.parent / "bench"),

@@ -35,6 +35,10 @@ CONFIG = {
 TOKEN_COUNT = 200
 
 
+def create_config(size):
+    return CONFIG | dict(zip(FIELDS, SHAPES[size], strict=True))
+
+
 def compare_decoding(engine, name, context_length, run_count):
     """Both sides sample at R1's temperature and top-p. Random text gives n-grams no match."""
     request = GenerationRequest(
@@ -61,7 +65,8 @@ def compare_decoding(engine, name, context_length, run_count):
         return measure_peer_speed(engine, request, TOKEN_COUNT)
 
     measure_ours(), measure_peer()  # compiles the kernels
-    name = f"{name}, {context_length:,} tokens of context"
+    is_compiled = 1 in engine.runner.pass_selector.compiled_row_counts
+    name = f"{name}, {context_length:,} tokens of context, {'' if is_compiled else 'not '}compiled"
     return compare_runs(name, "tokens/s", measure_ours, measure_peer, run_count)
 
 
@@ -71,13 +76,15 @@ def main():
     parser.add_argument("--sizes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--bits", nargs="+", type=int, default=[4, 8, 16])
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--no-compile", action="store_true", help="turn the compiled pass off")
     options = parser.parse_args()
     print(TABLE_HEADER)
     for size, bits in itertools.product(options.sizes, options.bits):
-        config = CONFIG | dict(zip(FIELDS, SHAPES[size], strict=True))
         with tempfile.TemporaryDirectory() as directory:
-            write_random_model(Path(directory), config, options.tokenizer_directory, bits)
-            engine = Engine(Path(directory), 16384)
+            write_random_model(
+                Path(directory), create_config(size), options.tokenizer_directory, bits
+            )
+            engine = Engine(Path(directory), 16384, should_compile=not options.no_compile)
         for context_length in (500, 8000):
             name = f"{size} at {bits} bits"
             print(compare_decoding(engine, name, context_length, options.runs), flush=True)

@@ -19,12 +19,19 @@ def get_model_directory(name):
     return Path(subprocess.check_output(command, text=True).strip())
 
 
-def write_random_model(directory, config, tokenizer_directory, bits=16):
-    """The end-of-turn token is as improbable as any other, so replies reach their limit."""
+def create_random_model(config, dtype=mx.float32, bits=16):
+    """Its weights are not evaluated yet."""
     module = importlib.import_module(f"mlx_lm.models.{config['model_type']}")
     mx.random.seed(0)
     model = module.Model(module.ModelArgs.from_dict(json.loads(json.dumps(config))))
-    model.set_dtype(mx.bfloat16)
+    model.set_dtype(dtype)
+    model.eval()  # as after loading; in training mode, a recurrent layer avoids its Metal kernel
+    return quantize_model(model, config, group_size=64, bits=bits)[0] if bits < 16 else model
+
+
+def write_random_model(directory, config, tokenizer_directory, bits=16):
+    """The end-of-turn token is as improbable as any other, so replies reach their limit."""
+    model = create_random_model(config, mx.bfloat16)
     if bits < 16:
         model, config = quantize_model(model, config, group_size=64, bits=bits)
     save_model(directory, model, donate_model=True)

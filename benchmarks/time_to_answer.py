@@ -41,9 +41,9 @@ from mlxchat.core.probe_rule import (
     UNVERIFIED_PROBE_RULE,
     ProbeRule,
 )
+from mlxchat.daemon.reply_history import MAX_HISTORY_TOKENS
 from mlxchat.engine.speculative.ngram import NgramProposer
 from mlxchat.engine.speculative.ngram_table import NgramTable
-from mlxchat.engine.speculative.reply_history import MAX_HISTORY_TOKENS
 from mlxchat.generation import early_exit
 from mlxchat.generation.early_exit import ProbePolicy, ProbeResult
 from mlxchat.generation.final_answer import extract_final_answer

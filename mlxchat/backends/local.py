@@ -176,6 +176,7 @@ class LocalBackend:
                 settings.kv_bits,
                 selection.draft_directory,
                 is_drafter_optional=settings.draft_model == "auto",
+                should_compile=settings.compile_passes,
             ),
             selection.name,
             selection.label,

@@ -92,6 +92,27 @@ class Settings:
         Scope.SAMPLING,
         neutral_value=0.0,
     )
+    presence_penalty: Annotated[float, Meta(ge=-2, le=2)] | None = declare(
+        None,
+        "X",
+        "Subtract X from the logit of each token that the reply already has.",
+        Scope.SAMPLING,
+        neutral_value=0.0,
+    )
+    frequency_penalty: Annotated[float, Meta(ge=-2, le=2)] | None = declare(
+        None,
+        "X",
+        "Subtract X for each time that the reply has the token.",
+        Scope.SAMPLING,
+        neutral_value=0.0,
+    )
+    repetition_penalty: Annotated[float, Meta(ge=0.1, le=10)] | None = declare(
+        None,
+        "X",
+        "Scale down by X the logit of each token that the reply already has; 1 for none.",
+        Scope.SAMPLING,
+        neutral_value=1.0,
+    )
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = declare(
         None, "N", "Makes a reply repeatable.  [default: random]", Scope.SAMPLING
     )
@@ -177,6 +198,7 @@ class Settings:
     idle_minutes: Annotated[float, Meta(ge=0, le=10**6)] = 15
     keep_alive_minutes: Annotated[float, Meta(ge=0, le=10**6)] = 5
     wire_memory: bool = True
+    compile_passes: bool = True
     cache_gb: Annotated[float, Meta(ge=0, le=10**4)] = 8
 
     @property

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from mlxchat.core.request import GenerationRequest
 from mlxchat.daemon.client_state import ClientState
 from mlxchat.daemon.memory_budget import MemoryUsage
 from mlxchat.protocol import rpc
@@ -24,6 +25,7 @@ RequestKey = tuple[ClientState, int]
 
 class LoadedModel:
     def __init__(self, options: rpc.ModelOptions) -> None:
+        from mlxchat.daemon.reply_history import ReplyHistory
         from mlxchat.engine.engine import Engine
 
         spec = options.spec
@@ -34,7 +36,10 @@ class LoadedModel:
             kv_bits=spec.kv_bits,
             draft_directory=spec.draft_directory,
             is_drafter_optional=spec.is_drafter_optional,
+            should_compile=spec.should_compile,
         )
+        vocabulary_size = self.engine.encoder.tokenizer.vocab_size
+        self._reply_history = ReplyHistory(self.engine.fingerprint, vocabulary_size)
         self.cache_layout = self.engine.runner.cache_spec.layout
         self._overhead_bytes = options.base_bytes - self.engine.weights_bytes
         self.reservations: dict[RequestKey, int] = {}  # cache bytes of each running request
@@ -81,9 +86,19 @@ class LoadedModel:
             requests=len(self.reservations),
         )
 
+    def add_request(
+        self, key: RequestKey, request: GenerationRequest, options: rpc.DiskCacheOptions | None
+    ) -> None:
+        """Only a saved chat reads or extends the reply history; an API request never does."""
+        history = None
+        if request.cache_key and options and options.max_bytes:
+            history = self._reply_history
+            history.attach(options.root_directory)
+        self.engine.add_request(key, request, create_disk_cache(options), history)
+
     def refresh_reply_history(self) -> None:
         with contextlib.suppress(MemoryError, RuntimeError):  # its thread cannot start
-            self.engine.reply_history.refresh_table()
+            self._reply_history.refresh_table()
 
     def save_caches(self, should_yield: Callable[[], bool] = lambda: False) -> None:
         """A disk cache only saves time, so a failure is ignored. The next use allows a retry."""

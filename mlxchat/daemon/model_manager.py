@@ -234,7 +234,7 @@ class ModelManager:
         model.protected_until = 0.0
         self.pool.assign_budgets(model, command.cache_bytes)
         request = self._track_cache(job.client, command)
-        model.engine.add_request(job.key, request, create_disk_cache(command.disk_cache))
+        model.add_request(job.key, request, command.disk_cache)
         model.reservations[job.key] = command.cache_bytes
         if job.should_end_reasoning:
             model.engine.end_reasoning(job.key)

@@ -43,22 +43,28 @@ class Decoder:
             if not sequence.is_finished:
                 self._speculator.observe(sequence.entry, sequence.tokens, OBSERVATION_INTERVAL)
 
+        seconds = time.perf_counter() - start_time
+        self._runner.pass_selector.run_due_trial()
         self._previous_step_end = time.perf_counter()
         if can_draft and was_pending == overlaps:  # any other step spans more or less than a pass
-            seconds = self._previous_step_end - start_time
             new_tokens = first.tokens[initial_length:][: first.sampled_tokens - initial_count]
             self._speculator.policy.record_pass(len(draft), seconds, new_tokens)
 
     def _synchronize_cache(self, sequence: Sequence) -> None:
         """Discard whatever the cache holds that the sequence does not."""
-        cache = sequence.entry.cache
-        if cache.count_reusable(sequence.tokens) < len(cache.tokens):
+        cache, tokens = sequence.entry.cache, sequence.tokens
+        if sequence.deferred_token is not None:  # a probe continues from the last token
+            tokens = [*tokens, sequence.deferred_token]
+        if cache.count_reusable(tokens) < len(cache.tokens):
             self._runner.detach(cache)
-            cache.truncate_to_prefix(sequence.tokens)
+            cache.truncate_to_prefix(tokens)
 
     def _select_draft(self, sequence: Sequence) -> list[int] | None:
         max_length = min(sequence.output.remaining_tokens - 1, DRAFT_LENGTHS[-1])
-        return self._speculator.select_draft(sequence, max_length) if max_length > 0 else None
+        draft = self._speculator.select_draft(sequence, max_length) if max_length > 0 else None
+        if not draft:
+            return draft
+        return draft[: self._runner.limit_row_count(sequence.entry.cache, len(draft) + 1) - 1]
 
     def _launch(self, sequences: list[Sequence], draft: list[int]) -> None:
         """Start the passes whose input tokens are known."""
@@ -69,11 +75,8 @@ class Decoder:
                 _start_sampling([sequence], [cache.next_logits])
                 cache.next_logits = None
                 continue
-            self._runner.detach(cache)
-            if draft and cache.needs_checkpoints:
-                cache.set_rollback_point(cache.layers)
             tokens = sequence.tokens[len(cache.tokens) :] + draft
-            logits = self._runner.forward(cache, tokens, is_device_idle=True)
+            logits = self._runner.forward(cache, tokens, is_device_idle=True, has_draft=bool(draft))
             _start_sampling([sequence], [logits[-len(draft) - 1 :]], draft=draft)
         if batch:
             self._launch_batch(batch, mx.array([s.tokens[-1] for s in batch], mx.uint32), False)

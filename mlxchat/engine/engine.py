@@ -16,11 +16,12 @@ import mlx.core as mx
 from mlxchat.core.errors import ErrorCode, UserError
 from mlxchat.core.events import Event
 from mlxchat.core.remedy import Remedy
-from mlxchat.core.request import GenerationRequest
+from mlxchat.core.request import AssistantPrefix, GenerationRequest
 from mlxchat.engine.answer_prober import ProberFactory
 from mlxchat.engine.cache.disk_cache import DiskCache, compute_fingerprint
 from mlxchat.engine.cache.prefix_cache import PrefixCache
 from mlxchat.engine.decoder import Decoder
+from mlxchat.engine.logits_adjuster import LogitsAdjuster
 from mlxchat.engine.logprobs import LogprobReporter
 from mlxchat.engine.memory import count_bytes, wired_memory
 from mlxchat.engine.model_loader import load_model
@@ -35,10 +36,10 @@ from mlxchat.engine.sequence import Sequence
 from mlxchat.engine.shared_prefix import predict_shared_lengths
 from mlxchat.engine.speculative.drafter import Drafter
 from mlxchat.engine.speculative.drafters import load_drafter
-from mlxchat.engine.speculative.reply_history import ReplyHistory
+from mlxchat.engine.speculative.proposer import ReplyCorpus
 from mlxchat.engine.speculative.speculator import Speculator
 from mlxchat.engine.speculative.target import Target
-from mlxchat.generation.sampling_defaults import read_sampling_defaults
+from mlxchat.generation.generation_config import read_generation_config
 from mlxchat.generation.stopping import ANSWER_NOW
 from mlxchat.utils.formatting import format_bytes
 
@@ -55,16 +56,16 @@ class Engine:
         kv_bits: int | None = None,
         draft_directory: Path | None = None,
         is_drafter_optional: bool = False,
+        should_compile: bool = True,
     ) -> None:
         self.context_length, self.cache_budget_bytes = context_length, cache_budget_bytes
         self.fingerprint = compute_fingerprint(model_directory)
         model, tokenizer = load_model(model_directory)
         self._target_bytes = count_bytes(model.parameters())
         self.encoder = PromptEncoder(tokenizer)
-        self.sampling_defaults = self.encoder.chat_format.sampling or read_sampling_defaults(
-            model_directory
-        )
-        self.runner = ModelRunner(model, kv_bits)
+        self._config = read_generation_config(model_directory, self.encoder.chat_format.sampling)
+        self.sampling_defaults = self._config.sampling
+        self.runner = ModelRunner(model, kv_bits, should_compile)
         digit_tokens = [
             token for digit in string.digits for token in self.encoder.encode(digit)[-1:]
         ]
@@ -78,7 +79,6 @@ class Engine:
             self.speculator.estimate_bytes,
         )
         self._prober_factory = ProberFactory(self.runner, self.encoder, self.fingerprint)
-        self.reply_history = ReplyHistory(self.fingerprint, tokenizer.vocab_size)
         self.scheduler = Scheduler(
             self.runner, self.prefix_cache, partial(predict_shared_lengths, self.encode_prompt)
         )
@@ -113,7 +113,11 @@ class Engine:
         return running_bytes + self.runner.batch_bytes + self.prefix_cache.nbytes
 
     def add_request(
-        self, request_id: Hashable, request: GenerationRequest, disk_cache: DiskCache | None = None
+        self,
+        request_id: Hashable,
+        request: GenerationRequest,
+        disk_cache: DiskCache | None = None,
+        history: ReplyCorpus | None = None,
     ) -> None:
         """Raises UserError if the prompt cannot fit the context or the memory budget."""
         arrival_time, prompt = time.perf_counter(), self.encode_prompt(request)
@@ -127,7 +131,9 @@ class Engine:
             )
         output = OutputProcessor(request, prompt, self.encoder, self._get_context_length(request))
         request = replace(request, sampling=request.sampling.with_defaults(self.sampling_defaults))
-        sampler = Sampler(request.sampling)
+        sampler = self._create_sampler(request, len(prompt.tokens))
+        if all(message["role"] != "assistant" for message in request.messages):
+            output.events += self._config.notices
         sequence = Sequence(
             request_id, request, prompt.tokens, sampler, output, disk_cache, arrival_time
         )
@@ -140,9 +146,7 @@ class Engine:
             sequence.logprob_reporter = LogprobReporter(request.top_logprobs, decode_token)
         record_directory = disk_cache.root_directory if disk_cache else None
         sequence.prober = self._prober_factory.create_prober(request, output, record_directory)
-        if disk_cache and sequence.uses_history:
-            self.reply_history.attach(disk_cache.root_directory)
-            sequence.history = self.reply_history
+        sequence.history = history
         self.prefetcher.cancel(request.cache_key)
         self.scheduler.waiting.append(sequence)
 
@@ -231,6 +235,20 @@ class Engine:
 
         return GrammarCompiler(self.encoder)  # takes about a second
 
+    def _create_sampler(self, request: GenerationRequest, prompt_length: int) -> Sampler:
+        encoder, prefix = self.encoder, request.assistant_prefix or AssistantPrefix()
+        adjuster = LogitsAdjuster(
+            request.sampling,
+            prompt_length,
+            continued_tokens=encoder.encode(prefix.reasoning) + encoder.encode(prefix.answer),
+            exempt_tokens={
+                *encoder.control_tokens,
+                *encoder.encode(encoder.chat_format.markers.end),
+            },
+            suppressed_tokens=self._config.suppressed_tokens,
+        )
+        return Sampler(request.sampling, adjuster)
+
     def _load_drafter(self, directory: Path | None, target: Target) -> Drafter[Any] | None:
         """An optional drafter that cannot be used must not keep the model from loading."""
         try:
@@ -244,8 +262,8 @@ class Engine:
     def _decode(self, sequences: list[Sequence]) -> None:
         self.decoder.step(sequences)
         for sequence in sequences:
-            if sequence.uses_history and sequence.output.finish_reason == "stop":
-                self.reply_history.add_reply(
+            if sequence.history and sequence.output.finish_reason == "stop":
+                sequence.history.add_reply(
                     str(sequence.request.cache_key), sequence.tokens[sequence.prompt_length :]
                 )
             sequence.run_due_probe()

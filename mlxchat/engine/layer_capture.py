@@ -1,6 +1,7 @@
-"""Reads hidden states out of a pass of an mlx-lm model, without changing its classes."""
+"""Reads intermediate arrays out of a pass of an mlx-lm model, without changing its classes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import mlx.core as mx
@@ -13,19 +14,33 @@ def get_language_model(model: Any) -> Any:
     return getattr(model, "language_model", model)
 
 
-class _RecordingLayer:
-    """Takes a decoder layer's place in its model's list for one pass."""
+class RecordedCall:
+    """Takes a module's place in its parent for one pass."""
 
-    def __init__(self, layer: Any) -> None:
-        self.layer = layer
+    def __init__(self, module: Any) -> None:
+        self.module = module
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.layer, name)
+        return getattr(self.module, name)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        result = self.layer(*arguments, **options)
+        result = self.module(*arguments, **options)
+        self.input: mx.array = arguments[0]
         self.output: mx.array = result[0] if isinstance(result, tuple) else result
         return result
+
+
+@contextmanager
+def record_calls(slots: list[tuple[Any, str | int]]) -> Iterator[list[RecordedCall]]:
+    """A slot is a list or a module, and the key of the child module whose call is recorded."""
+    calls = [RecordedCall(parent[key]) for parent, key in slots]
+    for (parent, key), call in zip(slots, calls, strict=True):
+        parent[key] = call
+    try:
+        yield calls
+    finally:
+        for (parent, key), call in zip(slots, calls, strict=True):
+            parent[key] = call.module
 
 
 def capture_hidden_states(
@@ -33,18 +48,13 @@ def capture_hidden_states(
 ) -> tuple[mx.array, mx.array]:
     """The result of `run_pass`, and the outputs of `capture_layers` joined on the last axis."""
     backbone = get_language_model(model).model
-    layers = backbone.layers
-    indices = [index % len(layers) for index in capture_layers]
-    recorders = {index: _RecordingLayer(layers[index]) for index in indices}
-    for index, recorder in recorders.items():
-        layers[index] = recorder
-    try:
+    indices = sorted({index % len(backbone.layers) for index in capture_layers})
+    with record_calls([(backbone.layers, index) for index in indices]) as calls:
         result = run_pass()
-    finally:
-        for index, recorder in recorders.items():
-            layers[index] = recorder.layer
     outputs = [
-        backbone.norm(recorders[index].output) if layer == FINAL_NORM else recorders[index].output
-        for layer, index in zip(capture_layers, indices, strict=True)
+        backbone.norm(calls[-1].output)
+        if index == FINAL_NORM
+        else calls[indices.index(index)].output
+        for index in capture_layers
     ]
     return result, mx.concatenate(outputs, axis=-1)

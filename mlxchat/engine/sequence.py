@@ -14,7 +14,7 @@ from mlxchat.engine.logits_processor import LogitsProcessor
 from mlxchat.engine.logprobs import LogprobReporter
 from mlxchat.engine.output_processor import OutputProcessor
 from mlxchat.engine.sampler import Sample, Sampler
-from mlxchat.engine.speculative.proposer import VoteSource
+from mlxchat.engine.speculative.proposer import ReplyCorpus
 from mlxchat.generation.early_exit import EARLY_EXIT
 
 MIN_REPORTED_TOKENS = 128
@@ -40,7 +40,7 @@ class Sequence:
         self.prober: AnswerProber | None = None
         self.deferred_token: int | None = None  # sampled, but not appended until a probe has run
         self.error: Exception | None = None
-        self.history: VoteSource | None = None
+        self.history: ReplyCorpus | None = None
         self.is_cache_released = False  # its cache is then discarded when it stops running
         self.prompt_length = len(prompt_tokens)
         self.tokens = prompt_tokens + output.check_limits()
@@ -53,11 +53,6 @@ class Sequence:
     @property
     def is_finished(self) -> bool:
         return self.output.finish_reason is not None or self.error is not None
-
-    @property
-    def uses_history(self) -> bool:
-        """Only a saved chat reads or extends the reply history; an API request never does."""
-        return bool(self.request.cache_key and self.disk_cache and self.disk_cache.max_bytes)
 
     @property
     def uncomputed_tokens(self) -> int:

@@ -36,10 +36,13 @@ class ModelSpec(msgspec.Struct, frozen=True):
     kv_bits: int | None = None
     draft_directory: Path | None = None
     is_drafter_optional: bool = False
+    should_compile: bool = True
 
     def accepts(self, loaded: "ModelSpec") -> bool:
         """Whether a client that asks for this can share a model that was loaded with `loaded`."""
         if (self.directory, self.kv_bits) != (loaded.directory, loaded.kv_bits):
+            return False
+        if loaded.should_compile and not self.should_compile:
             return False
         if self.is_drafter_optional:  # its choice depends on the memory that is currently free
             return True

@@ -46,7 +46,7 @@ def create_hybrid_model(directory, architecture, dtype="float32", **overrides):
     base = json.loads((create_random_model(directory) / "config.json").read_text())
     config = {key: base[key] for key in ("vocab_size", "eos_token_id", "max_position_embeddings")}
     config |= {"model_type": architecture, "tie_word_embeddings": False, "torch_dtype": dtype}
-    config |= _SHAPE | HYBRID_CONFIGS[architecture] | overrides
+    config |= _SHAPE | HYBRID_CONFIGS.get(architecture, {}) | overrides
     module = importlib.import_module(f"mlx_lm.models.{architecture}")
     mx.random.seed(0)
     model = module.Model(module.ModelArgs.from_dict(json.loads(json.dumps(config))))

@@ -47,7 +47,7 @@ class RequestResult:
 class EngineHarness:
     def __init__(self, directory, context_length=131072, **options):
         self.directory = directory
-        self.engine = Engine(directory, context_length, **options)
+        self.engine = Engine(directory, context_length, **{"should_compile": False} | options)
         self.model, self.tokenizer = self.engine.runner.model, self.engine.encoder.tokenizer
         self._ids = itertools.count()
         self.reset()

@@ -11,6 +11,7 @@ from mlx.utils import tree_map
 from mlx_lm.models.cache import ArraysCache, CacheList, KVCache, QuantizedKVCache, RotatingKVCache
 
 from mlxchat.engine.cache.hidden_state_queue import HiddenStateQueue
+from mlxchat.engine.cache.rewind import PassRecord
 from mlxchat.engine.chunk_size import TILE_SIZE
 from mlxchat.engine.memory import count_bytes
 from mlxchat.engine.tokens import count_common_prefix
@@ -57,7 +58,7 @@ class PromptCache:
         self.layers: list[Any] = copy.deepcopy(self.empty_layers)
         self.tokens: list[int] = []
         self.checkpoints: list[Checkpoint] = []  # within prompts, in ascending order
-        self.rollback_point: Checkpoint | None = None  # follows decoding
+        self.rollback_point: Checkpoint | PassRecord | None = None  # follows decoding
         # Lengths after which other prompts diverge. Prefill leaves a checkpoint at each.
         self.branch_points: set[int] = set()
         self.next_logits: mx.array | None = None  # after `tokens`, if a prefetch computed them
@@ -88,6 +89,8 @@ class PromptCache:
             return len(tokens)
         length = min(count_common_prefix(self.tokens, tokens), len(tokens) - 1)
         if length == len(self.tokens) or not self.needs_checkpoints:
+            return length
+        if isinstance(self.rollback_point, PassRecord) and length >= self.rollback_point.length:
             return length
         return max((c.length for c in self._get_restore_points() if c.length <= length), default=0)
 
@@ -153,6 +156,12 @@ class PromptCache:
         self.checkpoints = [c for c in self.checkpoints if c.length <= len(tokens)]
         if self.rollback_point and self.rollback_point.length > len(tokens):
             self.rollback_point = None
+        self.discard_pass_record()
+
+    def discard_pass_record(self) -> None:
+        """Call before the layers change."""
+        if isinstance(self.rollback_point, PassRecord):
+            self.rollback_point = None
 
     def add_checkpoint(self) -> None:
         checkpoints = self.checkpoints
@@ -199,18 +208,25 @@ class PromptCache:
             return 0
         return len(self.tokens) - max((c.length for c in self._get_restore_points()), default=0)
 
-    def _get_restore_points(self) -> list[Checkpoint]:
-        return [*self.checkpoints, self.rollback_point] if self.rollback_point else self.checkpoints
+    def _get_restore_points(self) -> list[Checkpoint | PassRecord]:
+        return [*self.checkpoints, *filter(None, [self.rollback_point])]
 
     def _create_checkpoint(self, layers: list[Any]) -> Checkpoint:
         # Copies of MLX arrays share their buffers until one of them is written.
         states = [None if is_trimmable(layer) else layer.state for layer in flatten_layers(layers)]
         return Checkpoint(len(self.tokens), copy.deepcopy(states))
 
+    def _get_untrimmable_states(self, length: int) -> list[Any]:
+        for point in self._get_restore_points():
+            if isinstance(point, Checkpoint):
+                if point.length == length:
+                    return copy.deepcopy(point.states)
+            elif point.length <= length < len(self.tokens):
+                return point.compute_states(self.layers, length)
+        return self._create_checkpoint(self.layers).states
+
     def _get_states(self, length: int, slice_arrays: bool) -> list[Any]:
-        checkpoint = next((c for c in self._get_restore_points() if c.length == length), None)
-        checkpoint = checkpoint or self._create_checkpoint(self.layers)
-        states = copy.deepcopy(checkpoint.states)
+        states = self._get_untrimmable_states(length)
         for index, layer in enumerate(flatten_layers(self.layers)):
             if is_trimmable(layer):
                 keys, values, _, *quantization = layer.state

@@ -24,6 +24,12 @@ class VoteSource(Protocol):
     def add_votes(self, context: int, votes: dict[int, float]) -> None: ...
 
 
+class ReplyCorpus(VoteSource, Protocol):
+    """Earlier replies. Its owner decides which requests may read and extend it."""
+
+    def add_reply(self, cache_key: str, tokens: Sequence[int]) -> None: ...
+
+
 class DraftRequest(NamedTuple):
     tokens: list[int]  # the target has read all but the last
     max_length: int

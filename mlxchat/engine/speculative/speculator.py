@@ -54,7 +54,7 @@ class Speculator:
 
         is_pass_pending = sequence.pending_sample is not None
         return self.policy.select_draft(
-            self.proposers, propose, is_pass_pending, entry.cache.needs_checkpoints
+            self.proposers, propose, is_pass_pending, self._runner.needs_replay
         )
 
     def observe(self, entry: CacheEntry, tokens: list[int], min_row_count: int = 1) -> None:

@@ -3,9 +3,12 @@ import shutil
 
 import pytest
 
-from mlxchat.engine.cache.disk_cache import DiskCache
-from mlxchat.engine.speculative import reply_history
-from mlxchat.engine.speculative.reply_history import ReplyHistory
+from mlxchat.daemon import reply_history
+from mlxchat.daemon.loaded_model import LoadedModel
+from mlxchat.daemon.reply_history import ReplyHistory
+from mlxchat.protocol import rpc
+from tests.support.engine import ALWAYS_DRAFT, RequestResult
+from tests.support.models import create_scripted_model
 from tests.support.replies import create_request
 
 
@@ -63,19 +66,26 @@ def test_corrupt_file_never_drafts_a_token_outside_the_vocabulary(history, tmp_p
     assert all(token < 100 for token in predict_after(history, 1))
 
 
-def test_engine_drafts_from_history_only_for_saved_chats(load_scripted_model, tmp_path):
-    harness = load_scripted_model("Count the legs first.</think>A spider has eight.").always_draft()
+def test_engine_drafts_from_history_only_for_saved_chats(tmp_path):
+    text = "Count the legs first.</think>A spider has eight."
+    spec = rpc.ModelSpec(create_scripted_model(tmp_path / "m", text), should_compile=False)
+    model = LoadedModel(rpc.ModelOptions(spec, "name", "label", 4096, 0))
+    model.engine.speculator.policy.cost_model = ALWAYS_DRAFT
     root_directory = tmp_path / "kv"
 
     def count_drafted_tokens(cache_key, disk_cache):
         (root_directory / str(cache_key)).mkdir(parents=True)
         request = dataclasses.replace(create_request(), cache_key=cache_key)
-        result = harness.run_request(request, disk_cache)
-        wait_for_table(harness.engine.reply_history)
+        model.add_request(0, request, disk_cache)
+        sequence, events = model.engine.scheduler.get_sequence(0), []
+        while model.engine.has_work:
+            events += [event for _, event in model.engine.step()]
+        result = RequestResult(events, sequence)
+        wait_for_table(model._reply_history)
         assert result.answer == "A spider has eight."
         return result.sequence.accepted_draft_tokens
 
-    disk_cache = DiskCache(root_directory, 10**9)
+    disk_cache = rpc.DiskCacheOptions(root_directory, 10**9)
     assert count_drafted_tokens("first", disk_cache) == 0
     assert count_drafted_tokens("second", disk_cache) > 0
     assert count_drafted_tokens(None, disk_cache) == count_drafted_tokens("unsaved", None) == 0
