@@ -43,6 +43,12 @@ class CommandContext(Struct, frozen=True):
     def show_notification(self, text: str) -> None:
         self.workspace.active.state.set_notification(text)
 
+    def copy_text(self, text: str, description: str) -> None:
+        if not text:
+            raise UserError(f"That message has no {description} to copy.")
+        self.app.copy_to_clipboard(text)
+        self.show_notification(f"Copied the {description}.")
+
     def get_target_message(self) -> Message:
         """The selected message, or else the last one."""
         chat = self.state.chat

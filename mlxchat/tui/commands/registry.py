@@ -6,6 +6,7 @@ from mlxchat.tui.command_line import parse_command
 from mlxchat.tui.commands import (
     application,
     chats,
+    code,
     compaction,
     generation,
     input,
@@ -20,7 +21,17 @@ from mlxchat.tui.input_state import Completion
 
 COMMAND_GROUPS = [
     module.GROUP
-    for module in (generation, messages, search, input, compaction, chats, settings, application)
+    for module in (
+        generation,
+        messages,
+        code,
+        search,
+        input,
+        compaction,
+        chats,
+        settings,
+        application,
+    )
 ]
 COMMANDS = {command.name: command for group in COMMAND_GROUPS for command in group.commands}
 _COMMANDS_BY_ALIAS = {alias: command for command in COMMANDS.values() for alias in command.aliases}

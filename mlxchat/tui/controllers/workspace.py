@@ -4,7 +4,7 @@ import asyncio
 import functools
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from textual.app import App
 
@@ -15,6 +15,9 @@ from mlxchat.session.session import ChatSession
 from mlxchat.tui.controllers.open_chat import OpenChat
 from mlxchat.tui.input_state import InputState
 from mlxchat.tui.state import Change, ChatListEntry
+
+if TYPE_CHECKING:
+    from mlxchat.editing.backups import BackupStore
 
 
 class Workspace:
@@ -38,6 +41,12 @@ class Workspace:
         manager.on_progress = self._show_progress
         manager.on_save_error = self._show_save_error
         manager.credentials.confirm_pairing = self._confirm_pairing
+
+    @functools.cached_property
+    def backups(self) -> "BackupStore":
+        from mlxchat.editing.backups import BackupStore
+
+        return BackupStore(is_persistent=self.settings_resolver.is_saving_enabled)
 
     @property
     def background_chats(self) -> list[OpenChat]:

@@ -1,0 +1,237 @@
+"""Places a block by its functions and types: each replaces the one of its name in the file."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from mlxchat.core.errors import UserError
+from mlxchat.editing.change import Placement, create_ambiguity_error, create_matcher
+from mlxchat.editing.indentation import get_indent, shift_lines
+from mlxchat.editing.outline import Kind, Outline, Unit
+from mlxchat.editing.text_file import LineEdit
+
+_MIN_RENAMED_SIMILARITY = 0.7
+_WORD = re.compile(r"[\w$]+")
+
+
+class DefinitionMerger:
+    """`scopes` are the lines that the model saw."""
+
+    def __init__(self, file: Outline, block: Outline, name: str, scopes: Sequence[range]) -> None:
+        self._file, self._block, self._name, self._scopes = file, block, name, scopes
+        self._block_words = set(_WORD.findall("\n".join(block.code)))
+        self._file_names = {unit.name for unit in file.iterate_units()}
+        self._replaced_names: list[str] = []
+        self._notes: list[str] = []
+        self._ambiguous: dict[Unit, list[int]] = {}  # the line indices of equal candidates
+        top_units = set(file.units)
+        units = [unit for unit in file.iterate_units() if unit.is_definition or unit in top_units]
+        self._matches = self._match_units(block.units, units)
+
+    @property
+    def has_matches(self) -> bool:
+        """False also if an attached range holds only a part of a matched definition."""
+        units = self._matches.values()
+        is_cut = any(
+            unit.header < index < unit.end and not self._has_matched_child(block_unit, unit)
+            for block_unit, unit in self._matches.items()
+            for scope in self._scopes
+            for index in (scope.start, scope.stop)
+        )
+        is_all_matched = len(self._matches) == len(self._block.units) > 0
+        return not is_cut and (is_all_matched or any(unit.is_definition for unit in units))
+
+    def is_whole_scope(self, scope: range) -> bool:
+        """Whether the block is a new version of all those lines, and not only of some."""
+        if not all(unit.header in scope for unit in self._matches.values()):
+            return False
+        units = list(_find_units_in(self._file.units, scope))
+        is_import_inside = any(unit.kind is Kind.IMPORT for unit in units) or not scope.start
+        if not is_import_inside and any(unit.kind is Kind.IMPORT for unit in self._block.units):
+            return False
+        has_header_comment = not self._file.code[scope.start] and self._block.code[0]
+        return not has_header_comment and self._covers_units(units, self._block.units)
+
+    def merge_definitions(self) -> Placement:
+        edits = self._merge_units(self._block.units, self._matches, self._file.units)
+        return Placement(edits, ", ".join(self._replaced_names), self._notes)
+
+    def _has_matched_child(self, block_unit: Unit, unit: Unit) -> bool:
+        """Whether the type is merged member by member, and so may be cut."""
+        return unit.kind is Kind.TYPE and not self._covers_units(unit.children, block_unit.children)
+
+    def _match_units(self, block_units: list[Unit], file_units: list[Unit]) -> dict[Unit, Unit]:
+        units_by_name, matches = defaultdict(list), {}
+        for unit in file_units:
+            units_by_name[unit.name].append(unit)
+        for block_unit in block_units:
+            candidates = units_by_name[block_unit.name] if block_unit.name else []
+            candidates = [unit for unit in candidates if unit.kind is block_unit.kind]
+            if not candidates and block_unit.is_definition:
+                candidates = [unit for unit in file_units if self._is_renamed(unit, block_unit)]
+            if candidates:
+                matches[block_unit] = self._select_candidate(block_unit, candidates)
+        return matches
+
+    def _select_candidate(self, block_unit: Unit, candidates: list[Unit]) -> Unit:
+        """Overloads, and methods of different classes, have one name."""
+        header = self._block.lines[block_unit.header].strip()
+        seen = [u for u in candidates if any(u.header in scope for scope in self._scopes)]
+        candidates = seen or candidates
+        equal = [unit for unit in candidates if self._file.lines[unit.header].strip() == header]
+        if len(candidates := equal or candidates) > 1:
+            self._ambiguous[block_unit] = [unit.header for unit in candidates]
+        return candidates[0]
+
+    def _is_renamed(self, unit: Unit, block_unit: Unit) -> bool:
+        """The bodies are similar, and neither name is still used on the other side."""
+        if unit.kind is not block_unit.kind or unit.name in self._block_words:
+            return False
+        old, new = self._file.get_stripped_lines(unit), self._block.get_stripped_lines(block_unit)
+        old, new = ([line for line in lines[1:] if _WORD.search(line)] for lines in (old, new))
+        is_new_name = block_unit.name not in self._file_names
+        return (
+            is_new_name
+            and bool(set(old) & set(new))
+            and create_matcher(old, new).ratio() >= _MIN_RENAMED_SIMILARITY
+        )
+
+    def _covers_units(self, file_units: list[Unit], block_units: list[Unit]) -> bool:
+        """Whether whatever `block_units` lack was removed on purpose, and not just left out."""
+        if not (file_units and block_units):
+            return not file_units
+        block_texts = {tuple(self._block.get_stripped_lines(unit)) for unit in block_units}
+        repeated = [u for u in file_units if tuple(self._file.get_stripped_lines(u)) in block_texts]
+        counterparts = {unit.name: unit for unit in block_units if unit.name}
+        counterparts |= {unit.name: block_unit for block_unit, unit in self._matches.items()}
+        absent = [u for u in file_units if u not in repeated and u.name not in counterparts]
+        for unit, block_unit in (file_units[0], block_units[0]), (file_units[-1], block_units[-1]):
+            if unit in absent and (unit.is_definition or block_unit.is_definition):
+                return False
+        if any(self._is_still_used(unit) for unit in absent):
+            return False
+        new_count = sum(unit.kind is Kind.VARIABLE for unit in block_units)
+        is_much_absent = any(unit.is_definition for unit in absent) or (
+            sum(unit.kind is Kind.VARIABLE for unit in absent) > new_count
+        )
+        if is_much_absent and not any(unit.is_definition for unit in repeated):
+            return False  # a model that shows only what it changed repeats no definition
+        return all(
+            self._covers_units(unit.children, counterparts[unit.name].children)
+            for unit in file_units
+            if unit.kind is Kind.TYPE and unit.name in counterparts and _has_methods(unit)
+        )
+
+    def _is_still_used(self, unit: Unit) -> bool:
+        if unit.kind is not Kind.IMPORT:
+            return unit.name in self._block_words
+        imports = [u for u in self._block.units if u.kind is Kind.IMPORT]
+        imported_words = set[str]().union(*(_get_words(self._block, u) for u in imports))
+        words = _get_words(self._file, unit) - imported_words - {"as", "from", "const", "h"}
+        return bool(words & self._block_words)
+
+    def _merge_units(
+        self, block_units: list[Unit], matches: dict[Unit, Unit], siblings: list[Unit]
+    ) -> list[LineEdit]:
+        edits: list[LineEdit] = []
+        sibling_texts = {tuple(self._file.get_stripped_lines(unit)) for unit in siblings}
+        last_definition = max((u.end for u in block_units if u.is_definition), default=0)
+        previous: Unit | None = None
+        for block_unit in block_units:
+            lines = self._block.get_stripped_lines(block_unit)
+            is_trailing = block_unit.start >= last_definition and siblings is self._file.units
+            if block_unit in matches:
+                previous = block_unit
+                edits += self._replace_unit(block_unit, matches[block_unit])
+            elif block_unit.kind is Kind.IMPORT:
+                edits += self._add_import(block_unit)
+            elif tuple(lines) in sibling_texts or self._block.code[block_unit.header][0] == '"':
+                continue  # context, or a docstring
+            elif is_trailing:  # usually an example
+                self._notes.append(f"Left out, as it has no position in the file: {lines[0]}")
+            elif block_unit.kind is Kind.OTHER or not matches:
+                raise UserError(
+                    f"The position is ambiguous: {self._name} has nothing like “{lines[0][:60]}”. "
+                    "Ask for a diff, or for the whole file."
+                )
+            else:
+                neighbour = previous or next(iter(matches))
+                edits.append(self._insert_unit(block_unit, neighbour, matches[neighbour]))
+        return edits
+
+    def _replace_unit(self, block_unit: Unit, unit: Unit) -> list[LineEdit]:
+        if indices := self._ambiguous.get(block_unit):
+            raise create_ambiguity_error(unit.name, self._name, indices)
+        end, block_end, edits = unit.end, block_unit.end, []
+        if _has_methods(unit) and self._has_matched_child(block_unit, unit):
+            matches = self._match_units(block_unit.children, unit.children)
+            edits = self._merge_units(block_unit.children, matches, unit.children)
+            end, block_end = unit.header + 1, block_unit.header + 1
+        else:
+            self._replaced_names.append(unit.name)
+        # The file keeps its comments and decorators unless the block has its own.
+        lines = [
+            *self._copy_lines(block_unit, unit, "start", "code_start"),
+            *self._copy_lines(block_unit, unit, "code_start", "header"),
+            *self._shift_lines(block_unit, unit, range(block_unit.header, block_end)),
+        ]
+        return [LineEdit(unit.start, end, lines), *edits]
+
+    def _copy_lines(self, block_unit: Unit, unit: Unit, start: str, end: str) -> Sequence[str]:
+        indices = range(getattr(block_unit, start), getattr(block_unit, end))
+        file_lines = self._file.lines[getattr(unit, start) : getattr(unit, end)]
+        return self._shift_lines(block_unit, unit, indices) or file_lines
+
+    def _shift_lines(self, block_unit: Unit, unit: Unit, indices: range) -> list[str]:
+        old_indent = get_indent(self._block.lines[block_unit.header])
+        new_indent = get_indent(self._file.lines[unit.header])
+        return shift_lines(self._block.lines[indices.start : indices.stop], old_indent, new_indent)
+
+    def _insert_unit(self, block_unit: Unit, neighbour: Unit, unit: Unit) -> LineEdit:
+        """Beside `unit`, as `block_unit` is beside `neighbour`, with the same blank lines."""
+        lines, start, end = self._block.lines, block_unit.start, block_unit.end
+        is_after = start >= neighbour.end
+        while is_after and not lines[start - 1].strip():
+            start -= 1
+        while not is_after and not lines[end].strip():
+            end += 1
+        index = unit.end if is_after else unit.start
+        return LineEdit(index, index, self._shift_lines(neighbour, unit, range(start, end)))
+
+    def _add_import(self, block_unit: Unit) -> list[LineEdit]:
+        lines = self._block.lines[block_unit.header : block_unit.end]
+        words = _get_words(self._block, block_unit)
+        imports = [unit for unit in self._file.units if unit.kind is Kind.IMPORT]
+        keyword = lines[0].split()[:1]
+        similar = [u for u in imports if self._file.lines[u.header].split()[:1] == keyword]
+        if any(words <= _get_words(self._file, unit) for unit in similar):
+            return []
+        for unit in similar:
+            if words > _get_words(self._file, unit):
+                return [LineEdit(unit.header, unit.end, lines)]
+        if imports:
+            return [LineEdit(imports[-1].end, imports[-1].end, lines)]
+        code = self._file.code
+        first = next(u for u in self._file.units if not code[u.header].startswith(('"', "package")))
+        index = first.code_start if self._file.lines[first.start].startswith("#!") else first.start
+        end = block_unit.end
+        while not self._block.lines[end].strip():
+            end += 1
+        return [LineEdit(index, index, self._block.lines[block_unit.header : end])]
+
+
+def _find_units_in(units: list[Unit], scope: range) -> Iterator[Unit]:
+    """The outermost units that lie within `scope`."""
+    for unit in units:
+        if unit.header in scope and unit.end <= scope.stop:
+            yield unit
+        elif unit.start < scope.stop and unit.end > scope.start:
+            yield from _find_units_in(unit.children, scope)
+
+
+def _has_methods(unit: Unit) -> bool:
+    return unit.kind is Kind.TYPE and any(child.is_definition for child in unit.children)
+
+
+def _get_words(outline: Outline, unit: Unit) -> set[str]:
+    return set(_WORD.findall("\n".join(outline.get_stripped_lines(unit))))

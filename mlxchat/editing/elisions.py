@@ -1,0 +1,69 @@
+"""Recognizes the marks with which a model leaves code out, such as "# ... rest unchanged"."""
+
+import re
+from collections.abc import Sequence
+from typing import NoReturn
+
+from mlxchat.core.errors import UserError
+from mlxchat.editing.change import FileChange
+
+_MAX_MARK_LENGTH = 160
+_COMMENT = re.compile(r"(?:^|\s|\{)(?:#+|//+|/\*+|<!--|--|;+|%|\(\*)\s*[(\[]?\s*(?P<text>.*)")
+_ELLIPSIS = r"(?:\.\.\.|…)"
+_CODE_NOUN = (
+    r"(?:code|file|class|classes|functions?|methods?|imports|logic|implementation|content|script"
+    r"|program|module|lines|routes|handlers|fields|styles|config\w*|settings|tests|parts?|body)"
+)
+# These mean an omission wherever they stand.
+_CERTAIN_MARK = re.compile(
+    rf"{_ELLIPSIS}"
+    rf"|(?:the )?(?:rest|remainder) of (?:\S+ ){{0,3}}{_CODE_NOUN}\b"
+    r"|(?:the )?(?:rest|remainder) (?:\w+ )?(?:unchanged|the same)"
+    r"|(?:keep |your |all |the )*(?:existing|other|remaining|previous|original|same) (?:\S+ ){0,2}"
+    rf"{_CODE_NOUN}\W*(?:$|(?:\w+ )?(?:here|unchanged|omitted|the same|as before|as is)\b)"
+    r"|.{0,12}(?:其余|其他|其它|原有|现有|剩余).{0,12}(?:不变|省略|同上|相同)|(?:此处|以下)?省略",
+    re.IGNORECASE,
+)
+# These may also be ordinary text, so they count only where lines disappear.
+_POSSIBLE_MARK = re.compile(
+    r"\b(?:unchanged|omitted|as before|as above|the same|no changes?|snip)\b"
+    rf"|不变|同上|{_ELLIPSIS}",
+    re.IGNORECASE,
+)
+_EMPTY_BODY = re.compile(rf"(?:^|[:{{\[(,]\s*){_ELLIPSIS}[\s}}\]),;]*$")
+_PROSE_MARK = re.compile(rf"(?:[(\[]\s*{_ELLIPSIS}?|{_ELLIPSIS})\s*(?P<text>[^.…].*)")
+
+
+def check_for_marks(block: Sequence[str], file_lines: Sequence[str]) -> None:
+    """Raises UserError if a line of `block` that the file does not have stands for omitted code."""
+    known_lines, previous = {line.strip() for line in file_lines}, ""
+    for line in filter(None, map(str.strip, block)):
+        if line not in known_lines and len(line) <= _MAX_MARK_LENGTH:
+            mark = _COMMENT.search(line) or _PROSE_MARK.match(line)
+            is_stub = previous.endswith((":", '"""'))  # as in a Python protocol
+            if (mark and _CERTAIN_MARK.match(mark["text"])) or (is_ellipsis(line) and not is_stub):
+                _raise_error(line)
+        previous = line
+
+
+def check_removed_lines(change: FileChange) -> None:
+    """Raises UserError if a possible mark takes the place of code."""
+    for start, end, lines in change.edits:
+        for line in map(str.strip, lines if end > start else ()):
+            comment = _COMMENT.search(line[:_MAX_MARK_LENGTH]) or _PROSE_MARK.match(line)
+            is_shorter = len(lines) < end - start or len(lines) == 1
+            is_mark = comment and is_shorter and _POSSIBLE_MARK.search(comment["text"])
+            if is_mark and len(lines) == end - start and _COMMENT.search(change.old_lines[start]):
+                continue  # a comment was reworded
+            if is_mark or _EMPTY_BODY.search(line[-_MAX_MARK_LENGTH:]):
+                _raise_error(line)
+
+
+def is_ellipsis(line: str) -> bool:
+    return line.strip(" \t,;[]()") in ("...", "…", "……", "⋮")
+
+
+def _raise_error(line: str) -> NoReturn:
+    raise UserError(
+        f"The block leaves code out (“{line[:60]}”). Ask for the complete function, or for a diff."
+    )

@@ -1,0 +1,114 @@
+"""Decides which lines of a file a block of plain code replaces."""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from mlxchat.core.errors import UserError
+from mlxchat.editing.alignment import Alignment, align_block
+from mlxchat.editing.change import (
+    Placement,
+    UnrelatedBlockError,
+    create_ambiguity_error,
+    format_lines,
+)
+from mlxchat.editing.definitions import DefinitionMerger
+from mlxchat.editing.indentation import restore_indent, trim_blank_lines
+from mlxchat.editing.outline import Outline
+from mlxchat.editing.text_file import LineEdit
+from mlxchat.markup.lexers import find_file_language, find_lexer, is_file_language
+
+_SHEBANG = re.compile(r"#!.*?\b(python|bash|sh|zsh|ruby|perl|node)")
+
+
+class BlockPlacer:
+    """`scopes` are the lines that the model saw: the whole file, some ranges, or none."""
+
+    def __init__(self, lines: Sequence[str], name: str, scopes: Sequence[range]) -> None:
+        self._lines, self._name = lines, name
+        self._all_lines = trim_blank_lines(lines, range(len(lines)))
+        self._scopes = [trim_blank_lines(lines, scope) or scope for scope in scopes]
+
+    def place_block(self, block: Sequence[str], language: str) -> Placement:
+        if not self._all_lines:
+            return Placement([LineEdit(0, len(self._lines), block)], "")
+        file_language = self._get_file_language() or language
+        block_outline = Outline(block, file_language)
+        file_outline = Outline(self._lines, file_language) if block_outline.units else None
+        if file_outline:
+            merger = DefinitionMerger(file_outline, block_outline, self._name, self._scopes)
+            if merger.has_matches:
+                return self._place_definitions(merger, block)
+        is_program = file_outline and any(u.is_definition for u in file_outline.iterate_units())
+        alignment = self._align_block(block)
+        if alignment and (alignment.has_equal_line or not is_program):
+            return self.replace_lines(alignment.lines, block)
+        return self._guess_placement(block, language, bool(is_program))
+
+    def replace_lines(self, indices: range, block: Sequence[str]) -> Placement:
+        is_whole = indices.start <= self._all_lines.start and indices.stop >= self._all_lines.stop
+        if is_whole and self._all_lines not in self._scopes:
+            raise self._create_unseen_error()
+        lines = restore_indent(block, self._lines[indices.start : indices.stop])
+        description = "the whole file" if is_whole else format_lines(indices)
+        return Placement([LineEdit(indices.start, indices.stop, lines)], description)
+
+    def _place_definitions(self, merger: DefinitionMerger, block: Sequence[str]) -> Placement:
+        if scope := next(filter(merger.is_whole_scope, self._scopes), None):
+            return self.replace_lines(scope, block)
+        placement = merger.merge_definitions()
+        is_unchanged = all(self._lines[start:end] == new for start, end, new in placement.edits)
+        if is_unchanged and len(placement.edits) > 1 and len(self._scopes) == 1:
+            [scope] = self._scopes
+            if len(scope) > len(block) >= len(scope) / 2:  # its only change is what it lacks
+                return self.replace_lines(scope, block)._replace(is_guess=True)
+        return placement
+
+    def _get_file_language(self) -> str:
+        shebang = _SHEBANG.match(self._lines[0])
+        interpreter = shebang[1].replace("node", "javascript") if shebang else ""
+        return find_file_language(PurePath(self._name).name) or interpreter
+
+    def _align_block(self, block: Sequence[str]) -> Alignment | None:
+        alignments = []
+        for scope in self._scopes or [self._all_lines]:
+            if not (alignment := align_block(self._lines, block, scope)):
+                continue
+            if scope != self._all_lines and len(block) * 2 >= len(scope):
+                alignment = alignment._replace(lines=scope)  # a new version of the attached range
+            alignments.append(alignment)
+            before = range(scope.start, alignment.lines.start)
+            for rest in before, range(alignment.lines.stop, scope.stop):
+                alignments += filter(None, [align_block(self._lines, block, rest)])
+        best_count = max((alignment.matched_count for alignment in alignments), default=0)
+        best = [alignment for alignment in alignments if alignment.matched_count == best_count]
+        if len(best) > 1:
+            indices = sorted(alignment.lines.start for alignment in best)
+            raise create_ambiguity_error("the block", self._name, indices)
+        return best[0] if best else None
+
+    def _guess_placement(self, block: Sequence[str], language: str, is_program: bool) -> Placement:
+        """A block with nothing in common may be a rewrite of what was attached."""
+        file_name = PurePath(self._name).name
+        is_prose = self._get_file_language() in ("", "text", "markdown")
+        is_same_language = is_file_language(language, file_name) or (
+            (is_prose or self._all_lines not in self._scopes)
+            and (language in ("text", "markdown", "md") or not find_lexer(language))
+        )
+        if len(self._scopes) == 1 and is_same_language:
+            [scope] = self._scopes
+            # In a program, an unknown function is as likely an addition as a replacement.
+            if scope != self._all_lines or (len(block) * 2 >= len(scope) and not is_program):
+                return self.replace_lines(scope, block)._replace(is_guess=True)
+        if not self._scopes:
+            raise self._create_unseen_error(UnrelatedBlockError)
+        raise UnrelatedBlockError(
+            f"The position is ambiguous: the block has too little in common with {self._name}. "
+            f"Name the lines that it replaces, as in /apply {self._name}:10-20, or ask for a diff."
+        )
+
+    def _create_unseen_error(self, error_type: type[UserError] = UserError) -> UserError:
+        return error_type(
+            f"The model did not see all of {self._name}, so the block may not replace it. Attach "
+            f"the file and ask again, or name the lines, as in /apply {self._name}:10-20."
+        )
