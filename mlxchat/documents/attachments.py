@@ -1,4 +1,4 @@
-"""Turns files, directories, globs and ranges into the attachments of a message."""
+"""Turns files, directories, globs, ranges and URLs into the attachments of a message."""
 
 import os
 import unicodedata
@@ -15,7 +15,7 @@ from mlxchat.core.errors import UserError
 from mlxchat.documents import file_types
 from mlxchat.documents.converters import limits
 from mlxchat.documents.exclusions import Exclusion, ExclusionRules, contains_private_key
-from mlxchat.documents.path_arguments import parse_path_argument
+from mlxchat.documents.path_arguments import is_url, parse_path_argument
 from mlxchat.documents.reader import FileText, IndexRange, read_file_text
 from mlxchat.documents.walker import MAX_WALK_ENTRIES, walk_directory
 from mlxchat.utils.files import FileTooLargeError, NotTextError, read_header
@@ -49,9 +49,12 @@ class _Source:
     base: Path
     is_explicit: bool = False  # the user named this very file, so no exclusion applies
     span: IndexRange | None = None
+    url: str | None = None
 
     @property
     def name(self) -> str:
+        if self.url:
+            return " ".join(replace_surrogates(self.url).split())
         name = " ".join(os.path.relpath(self.path, self.base).splitlines())
         if self.span:
             first, last = self.span
@@ -104,6 +107,9 @@ def _find_sources(
         glob_root = Path(os.path.commonpath(parents))
         glob_rules = ExclusionRules(glob_root.resolve())
     for text in arguments:
+        if is_url(text):
+            yield _Source(Path(text), working_directory, is_explicit=True, url=text)
+            continue
         path, span, glob_components = parse_path_argument(text)
         is_local = not path.is_absolute() or path.is_relative_to(working_directory)
         base = working_directory if is_local else path.parent
@@ -132,6 +138,10 @@ def _find_sources(
 
 def _read_source(source: _Source, result: LoadResult) -> FileText | None:
     """An explicit file that cannot be attached is an error; any other is listed as skipped."""
+    if source.url:
+        from mlxchat.documents.web import read_named_url
+
+        return read_named_url(source.url)
     reason: str
     try:
         content = read_file_text(source.path, str(source.path), source.span)

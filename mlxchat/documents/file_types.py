@@ -64,22 +64,27 @@ _TEMPLATE_SYNTAX = re.compile(rb"\{%|\{\{\s*[\w.]+\s*(\}\}|\|)|<\?php|<%")
 
 def detect_document_format(path: Path, header: bytes) -> DocumentFormat | None:
     """None for text, and for a type that `describe_unsupported_type` names."""
+    suffix = path.suffix.lower()
+    document_format = get_document_format(suffix, header)
+    if not document_format and suffix in HTML_SUFFIXES and _is_saved_page(path, header):
+        return WEB_PAGE
+    return document_format
+
+
+def get_document_format(suffix: str, header: bytes) -> DocumentFormat | None:
+    """None for HTML too, which may be source code."""
     for magic, magic_format in _FORMATS_BY_MAGIC.items():
         if header.startswith(magic):
             return magic_format
-    suffix = path.suffix.lower()
-    if suffix in HTML_SUFFIXES:
-        return WEB_PAGE if _is_saved_page(path, header) else None
     document_format = _FORMATS_BY_SUFFIX.get(suffix)
     if document_format in (WORD, SPREADSHEET) and not header.startswith((_ZIP_MAGIC, _OLE_MAGIC)):
         # Many sites export HTML or CSV under the name .xls.
         return WEB_PAGE if b"<table" in header.lower() else None
-    return None if _is_ole_office_file(path, header) else document_format
+    return None if _is_ole_office_file(suffix, header) else document_format
 
 
-def _is_ole_office_file(path: Path, header: bytes) -> bool:
-    document_format = _FORMATS_BY_SUFFIX.get(path.suffix.lower())
-    return document_format in (WORD, PRESENTATION) and header.startswith(_OLE_MAGIC)
+def _is_ole_office_file(suffix: str, header: bytes) -> bool:
+    return _FORMATS_BY_SUFFIX.get(suffix) in (WORD, PRESENTATION) and header.startswith(_OLE_MAGIC)
 
 
 def is_binary(header: bytes) -> bool:
@@ -91,7 +96,7 @@ def is_binary(header: bytes) -> bool:
 def describe_unsupported_type(path: Path, header: bytes) -> str:
     """Complete the sentence "NAME is ..." for a file that is not text."""
     suffix = path.suffix.lower()
-    if _is_ole_office_file(path, header):
+    if _is_ole_office_file(suffix, header):
         description = _FORMATS_BY_SUFFIX[suffix].description
         return f"{description} with a password, or in the 97-2003 format. Save a plain {suffix}"
     for suffixes, description in _UNSUPPORTED_TYPES.items():

@@ -26,20 +26,35 @@ class PathArgument(NamedTuple):
 def parse_path_argument(text: str) -> PathArgument:
     """A path that exists wins over range and glob syntax."""
     if not text or "\0" in text:
-        raise UserError("Name a file, a directory or a glob.")
+        raise UserError("Name a file, a directory, a glob or a URL.")
     if path := _find_existing_path(text):
         return PathArgument(path)
     if (match := _SPAN_SUFFIX.fullmatch(text)) and (path := _find_existing_path(match["path"])):
-        first = int(match["first"])
-        last = int(match["last"]) if match["last"] else None if match["dash"] else first
-        if first < 1 or (last is not None and last < first):
-            raise UserError(f"{text}: a range is FIRST-LAST, counted from 1, as in :10-20.")
-        return PathArgument(path, IndexRange(first, last))
+        return PathArgument(path, _parse_span(match))
     parts = expand_user(text).parts
     for index, part in enumerate(parts):
         if _GLOB_SYNTAX.search(part) and not os.path.lexists(Path(*parts[: index + 1])):
             return PathArgument(Path(*parts[:index]), glob_components=parts[index:])
     return PathArgument(expand_user(match["path"] if match else text))
+
+
+def is_url(text: str) -> bool:
+    return text[:8].lower().startswith(("http://", "https://"))
+
+
+def split_page_range(url: str) -> tuple[str, IndexRange | None]:
+    """Only after .pdf, since other URLs end in a port, or in a name such as John_3:16."""
+    if (match := _SPAN_SUFFIX.fullmatch(url)) and match["path"].lower().endswith(".pdf"):
+        return match["path"], _parse_span(match)
+    return url, None
+
+
+def _parse_span(match: re.Match[str]) -> IndexRange:
+    first = int(match["first"])
+    last = int(match["last"]) if match["last"] else None if match["dash"] else first
+    if first < 1 or (last is not None and last < first):
+        raise UserError(f"{match[0]}: a range is FIRST-LAST, counted from 1, as in :10-20.")
+    return IndexRange(first, last)
 
 
 def split_path_arguments(text: str) -> list[str]:

@@ -44,11 +44,15 @@ def read_file_text(
         span = None if page_range else span
     if span:
         text = _select_lines(text, span, name)
-    if len(text) > max_text_bytes:
-        raise UserError(
-            f"{name} is over the limit of {max_text_bytes >> 20} MB of text. Attach a part of it."
-        )
+    check_text_size(text, name, max_text_bytes)
     return FileText(text, note)
+
+
+def check_text_size(text: str, name: str, max_bytes: int = limits.MAX_TEXT_BYTES) -> None:
+    if len(text) > max_bytes:
+        raise UserError(
+            f"{name} is over the limit of {max_bytes >> 20} MB of text. Attach a part of it."
+        )
 
 
 def _read_plain_text(path: Path, name: str, header: bytes, max_bytes: int) -> FileText:

@@ -44,6 +44,14 @@ def create_http_client(url: str, verify: bool = True, **options: Any) -> "httpx2
         ) from None
 
 
+def get_proxy(url: str) -> str | None:
+    from urllib.request import getproxies
+
+    normalize_proxy_environment()
+    proxies = {} if should_bypass_proxy(url) else getproxies()
+    return proxies.get(urlsplit(url).scheme) or proxies.get("all")
+
+
 def should_bypass_proxy(url: str) -> bool:
     """httpx2 reads the proxy from a Mac's System Settings, but not the exceptions listed there."""
     from urllib.request import proxy_bypass

@@ -62,7 +62,7 @@ def _is_glob_sibling(word: str, previous_word: str) -> bool:
     *("-f", "--file", "files"),
     multiple=True,
     type=click.Path(readable=False),
-    help="Attach a file, directory or glob; FILE:10-20 for lines or PDF pages. Repeats.",
+    help="Attach a file, directory, glob or URL; FILE:10-20 for lines or PDF pages. Repeats.",
 )
 @click.option("--no-stdin", is_flag=True, help="Leave piped input unread.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, in DeepSeek's shape.")

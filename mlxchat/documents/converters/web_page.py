@@ -67,7 +67,8 @@ def _read_html(data: bytes) -> str:
     elif re.match(rb"[\w-]+: ", data):  # a MIME header
         import email
 
-        parts = email.message_from_bytes(data).walk()
+        # A trailing space would hide the name of a transfer encoding.
+        parts = email.message_from_bytes(re.sub(rb"(?<![ \t])[ \t]++(?=\r?\n)", b"", data)).walk()
         part = next(part for part in parts if part.get_content_type() == "text/html")
         data = bytes(part.get_payload(decode=True))
     return decode_text(data, "The page")

@@ -23,7 +23,7 @@ async def unfold_pastes(context: CommandContext, argument: str) -> None:
 
 @GROUP.register(
     "attach",
-    "Attach files, directories, globs or lines",
+    "Attach files, directories, globs or URLs",
     argument="PATH...",
     aliases=("add", "file"),
     accepts_multiline=True,
