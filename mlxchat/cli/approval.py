@@ -8,15 +8,14 @@ import termios
 from typing import TYPE_CHECKING, BinaryIO
 
 from mlxchat.cli.output import write_text
-from mlxchat.core.chat import ToolCall
 
 if TYPE_CHECKING:
-    from mlxchat.tools.registry import Approval
+    from mlxchat.tools.approval import Approval, ApprovalRequest
 
 _APPROVALS_BY_INPUT: dict[bytes, "Approval"] = {b"y": "once", b"yes": "once", b"a": "chat"}
 
 
-async def prompt_for_approval(call: ToolCall) -> "Approval":
+async def prompt_for_approval(request: "ApprovalRequest") -> "Approval":
     # Standard input may be piped input, so the terminal is opened by name.
     try:
         terminal = open("/dev/tty", "rb", buffering=0)  # noqa: PTH123, SIM115
@@ -26,8 +25,10 @@ async def prompt_for_approval(call: ToolCall) -> "Approval":
         if not sys.stderr.isatty() or os.tcgetpgrp(terminal.fileno()) != os.getpgrp():
             return "unattended"
         termios.tcflush(terminal, termios.TCIFLUSH)  # input typed ahead must not approve the call
-        choices = "[y] once, [a] for this chat, [N] no"
-        write_text(sys.stderr, f"Run {call.name} with {call.arguments}\n{choices}: ")
+        chat_choice = f"[a] {request.chat_choice}, " if request.chat_choice else ""
+        lines = [f"Run {request.name} with {request.arguments}", request.warning]
+        lines.append(f"[y] once, {chat_choice}[N] no: ")
+        write_text(sys.stderr, "\n".join(filter(None, lines)))
         return _APPROVALS_BY_INPUT.get((await _read_line(terminal)).strip().lower(), "deny")
 
 

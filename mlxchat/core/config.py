@@ -182,6 +182,9 @@ class Settings:
     save: bool = declare(True, help="Keep the chat on disk.  [default: on]")
 
     tools: bool = declare(False, help="Offer tools to the model.  [default: off]")
+    enable_tool: tuple[str, ...] = declare(
+        (), "NAME", "With --tools, also offer fetch_url or web_search. Repeats."
+    )
     allow_tool: tuple[str, ...] = declare((), "NAME", "Run this tool without asking. Repeats.")
     tool_rounds: Annotated[int, Meta(ge=1, le=100)] = 8
 

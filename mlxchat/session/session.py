@@ -46,7 +46,8 @@ from mlxchat.utils.power import prevent_sleep
 from mlxchat.utils.sanitize import replace_surrogates
 
 if TYPE_CHECKING:
-    from mlxchat.tools.registry import Approver, ToolRegistry
+    from mlxchat.tools.approval import Approver
+    from mlxchat.tools.registry import ToolRegistry
 
 MAX_MESSAGE_CHARACTERS = 4_000_000  # attachments included; several times the largest context
 
@@ -82,7 +83,7 @@ class ChatSession:
         self.retry_backend_manager: BackendManager | None = None  # while another model replies
         self._autosaver = Autosaver(self.store, chat, lambda e: context.on_save_error(self, e))
         self._turn: Turn | SampledTurn | None = None
-        self._approved_tools: set[tuple[str, str]] = set()
+        self._approved_scopes: set[tuple[str, str, str]] = set()
         self._context_cache = ContextCache()
         self._compaction: asyncio.Task[Any] | None = None
 
@@ -114,7 +115,8 @@ class ChatSession:
 
     @property
     def tool_registry(self) -> "ToolRegistry":
-        return self._context.tool_host.get_registry()
+        settings = self.settings
+        return self._context.tool_host.get_registry([*settings.enable_tool, *settings.allow_tool])
 
     def send_message(
         self,
@@ -423,9 +425,9 @@ class ChatSession:
     def _get_tools(self, approve: "Approver") -> ToolContext | None:
         if not self.settings.tools:
             return None
-        from mlxchat.tools.registry import Permissions
+        from mlxchat.tools.approval import Permissions
 
-        permissions = Permissions(approve, self.settings.allow_tool, self._approved_tools)
+        permissions = Permissions(approve, self.settings.allow_tool, self._approved_scopes)
         return ToolContext(self.tool_registry, permissions, self.settings.tool_rounds)
 
 

@@ -15,7 +15,8 @@ from mlxchat.protocol.openai import convert_reply
 from mlxchat.session.message_builder import MessageBuilder
 
 if TYPE_CHECKING:
-    from mlxchat.tools.registry import Permissions, ToolRegistry
+    from mlxchat.tools.approval import Permissions
+    from mlxchat.tools.registry import ToolRegistry
 
 # Starts the answer of a model that still calls tools when `tool_choice` is "none".
 FORCED_ANSWER_PREFIX = "From the results so far,"

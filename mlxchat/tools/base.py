@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from mlxchat.core.json_schema import find_violation
 
@@ -17,14 +17,26 @@ class ToolError(Exception):
     """A failed call. The message goes back to the model."""
 
 
+class Authorize(Protocol):
+    """Asks the user about a call, unless it is allowed already. Raises ToolError for a denial."""
+
+    async def __call__(
+        self,
+        arguments: Arguments,
+        scope: str | None = "",  # see ApprovalRequest
+        warning: str = "",
+        exception: str | None = None,  # why allowing the whole tool does not cover this call
+    ) -> None: ...
+
+
 @dataclass(frozen=True)
 class Tool:
     name: str
     source: str  # "built in", or the server's name
     description: str
     parameters: dict[str, Any]  # a JSON schema
-    execute: Callable[[Arguments], Awaitable[str]] = field(repr=False, compare=False)
-    requires_approval: bool = True
+    execute: Callable[[Arguments, Authorize], Awaitable[str]] = field(repr=False, compare=False)
+    requires_approval: bool = True  # before `execute`; a web tool asks for each destination itself
     # Returns why a call needs its own approval even though the tool is allowed. It may block.
     check_sensitivity: Callable[[Arguments], str | None] = lambda arguments: None
 

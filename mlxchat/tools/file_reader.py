@@ -11,7 +11,7 @@ from mlxchat.tools.base import MAX_RESULT_CHARACTERS, ToolError
 from mlxchat.utils.files import read_header
 
 MAX_FILE_BYTES = 10 * 2**20
-_MAX_PAGE_CHARACTERS = MAX_RESULT_CHARACTERS - 200  # the rest is for the continuation notice
+_MAX_PAGE_CHARACTERS = MAX_RESULT_CHARACTERS - 400  # the rest is for the notices
 
 
 class FileReader:
@@ -38,20 +38,21 @@ class FileReader:
         target = (self._root / path).resolve()
         if not target.is_relative_to(self._root):
             raise ToolError(f"{path} leads outside the working directory, so it was not read.")
+        note = None
         if target.is_dir():
             lines = sorted(entry.name + "/" * entry.is_dir() + "\n" for entry in target.iterdir())
         elif target.is_file():
             try:
-                text = read_file_text(target, path, max_text_bytes=MAX_FILE_BYTES).text
+                text, note = read_file_text(target, path, max_text_bytes=MAX_FILE_BYTES)
             except UserError as error:  # a server's model is not told the absolute path
                 raise ToolError(str(error).replace(str(target), path)) from error
             lines = io.StringIO(text).readlines()
         else:
             raise ToolError(f'There is no file {path}. The path "." lists the working directory.')
-        return _format_page(lines, int(start_line)) if lines else f"{path} is empty."
+        return format_page(lines, int(start_line), note) if lines else f"{path} is empty."
 
 
-def _format_page(lines: list[str], first: int) -> str:
+def format_page(lines: list[str], first: int, note: str | None) -> str:
     if first > len(lines):
         raise ToolError(f"There are only {len(lines):,} lines.")
     last, page = first, lines[first - 1]
@@ -62,4 +63,4 @@ def _format_page(lines: list[str], first: int) -> str:
         page = f"{page[:_MAX_PAGE_CHARACTERS]}\n[Line {first} is cut here.]\n"
     if last < len(lines):
         page += f"[Lines {first} to {last} of {len(lines)}. For more, set start_line {last + 1}.]"
-    return page
+    return f"[Note: {note}]\n{page}" if note and first == 1 else page

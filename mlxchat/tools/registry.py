@@ -4,41 +4,30 @@ import asyncio
 import json
 import re
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from mlxchat.chat_formats.calls.syntax import UNREADABLE
 from mlxchat.core import paths
 from mlxchat.core.chat import Notice, ToolCall, ToolResult
 from mlxchat.core.errors import UserError
 from mlxchat.core.request import ToolSpec
+from mlxchat.tools.approval import Permissions
 from mlxchat.tools.base import MAX_RESULT_CHARACTERS, Tool, ToolError, normalize_arguments
-from mlxchat.tools.builtin import create_builtin_tools
+from mlxchat.tools.builtin import OPT_IN_NAMES, create_builtin_tools
 from mlxchat.tools.mcp.config import read_server_entries
 from mlxchat.tools.mcp.lifecycle import McpServer
 from mlxchat.utils.sanitize import replace_surrogates
 
 STARTUP_WAIT_SECONDS = 20  # how long a reply waits for servers, counted from their start
 
-Approval = Literal["once", "chat", "deny", "unattended"]  # unattended: no terminal to ask on
-Approver = Callable[[ToolCall], Awaitable[Approval]]
-
-
-@dataclass(frozen=True)
-class Permissions:
-    """What one chat may run. The registry is shared by all open chats, and keeps none of it."""
-
-    approve: Approver
-    allowed_names: Collection[str]  # the `allow_tool` setting
-    approved_tools: set[tuple[str, str]]  # source and name; the answer "chat" adds to it
-
 
 class ToolRegistry:
-    def __init__(self, working_directory: Path) -> None:
-        self.disabled_names: set[str] = set()
+    def __init__(self, working_directory: Path, enabled_names: Collection[str] = ()) -> None:
+        self.disabled_names = set(OPT_IN_NAMES.difference(enabled_names))
         self.servers: list[McpServer] = []
         self._builtin_tools = create_builtin_tools(working_directory)
         self._notices: list[Notice] = []
@@ -101,11 +90,14 @@ class ToolRegistry:
         has_failed = True
         try:
             tool = self._find_tool(call.name)
-            arguments = await asyncio.to_thread(
-                normalize_arguments, call.arguments, tool.parameters
+            arguments = json.loads(
+                await asyncio.to_thread(normalize_arguments, call.arguments, tool.parameters)
             )
-            await _authorize_call(tool, replace(call, arguments=arguments), permissions)
-            text, has_failed = await tool.execute(json.loads(arguments)) or "(no output)", False
+            authorize = partial(permissions.authorize_call, tool)
+            if tool.requires_approval:
+                sensitivity = await asyncio.to_thread(tool.check_sensitivity, arguments)
+                await authorize(arguments, exception=sensitivity and f"this file ({sensitivity})")
+            text, has_failed = await tool.execute(arguments, authorize) or "(no output)", False
         except (ToolError, UserError) as error:
             text = f"Error: {error}"
         except Exception as error:
@@ -125,27 +117,6 @@ class ToolRegistry:
         if name not in tools:
             raise ToolError(f"There is no tool {name}. There are: {', '.join(tools) or 'none'}.")
         return tools[name]
-
-
-async def _authorize_call(tool: Tool, call: ToolCall, permissions: Permissions) -> None:
-    sensitivity = await asyncio.to_thread(tool.check_sensitivity, json.loads(call.arguments))
-    is_allowed = (
-        not tool.requires_approval
-        or tool.name in permissions.allowed_names
-        or (tool.source, tool.name) in permissions.approved_tools
-    )
-    if is_allowed and not sensitivity:
-        return
-    approval = await permissions.approve(call)
-    if approval == "chat":
-        permissions.approved_tools.add((tool.source, tool.name))
-    elif approval == "unattended":
-        hint = f"They can allow it with --allow-tool {tool.name}."
-        if sensitivity:
-            hint = f"--allow-tool does not cover this file ({sensitivity}); -f attaches it."
-        raise ToolError(f"The call was denied, as there is no terminal to ask on. {hint}")
-    elif approval != "once":
-        raise ToolError("The user denied this call. Do not try it again.")
 
 
 def _sanitize_result(text: str) -> str:

@@ -18,6 +18,7 @@ from tests.support.models import create_scripted_model
 from tests.support.processes import wait_until
 from tests.support.pseudo_terminal import Terminal
 from tests.support.server import Reply
+from tests.support.web import FakeNetwork
 
 READ_FILE_REPLY = Reply(calls=[("read_file", '{"path": "note.txt"}')])
 
@@ -104,3 +105,19 @@ def test_ctrl_c_at_approval_prompt_cancels_call(server):
         terminal.type("\x03")
         assert terminal.wait() == 130
     assert [result.text for result in get_tool_results()] == ["The call was cancelled."]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ([], "There is no tool fetch_url"),
+        (["--enable-tool", "fetch_url"], "no terminal to ask on"),
+        (["--allow-tool", "fetch_url"], "text of a.test"),
+    ],
+)
+def test_fetch_url_is_enabled_by_name(server, monkeypatch, options, expected):
+    network = FakeNetwork(monkeypatch)
+    server.enqueue(Reply(calls=[("fetch_url", '{"url": "https://a.test/"}')]), Reply("Done."))
+    invoke_ask("--server", server.url, "--tools", *options, "q")
+    assert expected in get_tool_results()[0].text
+    assert len(network.requests) == ("--allow-tool" in options)

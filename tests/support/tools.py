@@ -1,7 +1,7 @@
 import json
 
 from mlxchat.core.chat import ToolCall
-from mlxchat.tools.registry import Permissions
+from mlxchat.tools.approval import Permissions
 
 
 class FakeApprover:

@@ -206,7 +206,8 @@ APP_SOURCE = """
 import asyncio, json, sys, threading
 from pathlib import Path
 from mlxchat.core.chat import ToolCall
-from mlxchat.tools.registry import Permissions, ToolRegistry
+from mlxchat.tools.approval import Permissions
+from mlxchat.tools.registry import ToolRegistry
 
 def record_import(event, details):
     if event == "import" and details[0] in ("mcp", "jsonschema", "httpx2"):

@@ -8,6 +8,7 @@ import pytest
 
 from mlxchat.chat_formats.calls.syntax import UNREADABLE
 from mlxchat.core.chat import ToolCall, ToolResult
+from mlxchat.tools.approval import ApprovalRequest
 from mlxchat.tools.base import ToolError, normalize_arguments
 from mlxchat.tools.registry import ToolRegistry
 from tests.support.documents import create_docx, write_files
@@ -71,8 +72,12 @@ async def test_allowed_tool_needs_no_approval_and_disabled_tool_is_unknown(direc
     registry, approver = ToolRegistry(directory), FakeApprover("deny", ["read_file"])
     assert (await call_tool(registry, "read_file", approver, path="a.txt")).text == "apple"
     registry.disabled_names.add("read_file")
-    assert [spec.name for spec in await registry.get_specs()] == ["calculator", "current_time"]
-    assert len(registry.tools) == 3
+    assert [spec.name for spec in await registry.get_specs()] == [
+        "calculator",
+        "current_time",
+        "run_python",
+    ]
+    assert len(registry.tools) == 6
     result = await call_tool(registry, "read_file", path="a.txt")
     assert result.text == "Error: There is no tool read_file. There are: calculator, current_time."
 
@@ -81,7 +86,7 @@ async def test_approved_arguments_equal_executed_arguments(registry):
     approver = FakeApprover("once")
     call = ToolCall("7", "read_file", '{"path": "decoy", "path": "\\u0061.txt"}')
     assert await registry.execute_call(call, approver.permissions) == ToolResult("7", "apple")
-    assert approver.calls == [ToolCall("7", "read_file", '{"path": "a.txt"}')]
+    assert approver.calls == [ApprovalRequest("read_file", '{"path": "a.txt"}')]
 
 
 @pytest.mark.parametrize(

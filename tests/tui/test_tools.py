@@ -15,6 +15,7 @@ from tests.support.idle import wait_until_idle
 from tests.support.mcp_server import STDIO, write_mcp_json
 from tests.support.models import create_scripted_model
 from tests.support.server import Reply
+from tests.support.web import FakeNetwork
 
 APPROVAL_TITLE = "Run this tool?"
 
@@ -87,7 +88,7 @@ async def test_a_disabled_tool_is_not_offered(open_remote_window, server):
         await window.wait_for_dialog(None)
         await window.send_message("Hi")
     tool_names = [tool["function"]["name"] for tool in server.requests[0]["tools"]]
-    assert tool_names == ["calculator", "current_time"]
+    assert tool_names == ["calculator", "current_time", "run_python"]
 
 
 async def test_quitting_while_a_call_awaits_approval(open_remote_window, server):
@@ -101,3 +102,35 @@ async def test_quitting_while_a_call_awaits_approval(open_remote_window, server)
         "stopped",
         True,
     )
+
+
+async def test_program_and_its_output_are_shown(open_remote_window, server):
+    code = json.dumps({"code": "total = 6 * 7\nprint(total)"})
+    server.enqueue(Reply(calls=[("run_python", code)]), Reply("Done."))
+    async with open_remote_window(tools=True) as window:
+        await window.send_message("Compute")
+        await window.wait_for_text("run_python ✓", "total = 6 * 7", "print(total)", "» 42")
+
+
+async def test_attached_url_is_sent_and_pasted_url_stays_text(
+    open_remote_window, server, monkeypatch
+):
+    network = FakeNetwork(monkeypatch)
+    server.enqueue(Reply("A."))
+    async with open_remote_window() as window:
+        window.submit_line("/attach https://a.test/?a=1&b=2")
+        await window.wait_for_text("a.test")
+        await window.send_message("https://b.test/")
+    assert network.requested_hosts == ["a.test"]
+    assert "text of a.test" in server.requests[0]["messages"][-1]["content"]
+
+
+async def test_search_dialog_shows_query_and_offers_no_approval_for_chat(
+    open_remote_window, server
+):
+    server.enqueue(Reply(calls=[("web_search", '{"query": "my diary"}')]), Reply("No."))
+    async with open_remote_window(tools=True, enable_tool=("web_search",)) as window:
+        window.submit_line("Search")
+        await window.wait_for_text("my diary", "DuckDuckGo", "y once · n deny")
+        await respond_to_approval(window, "n")
+        assert "denied" in (await window.wait_for_reply()).tool_calls[0][1].text

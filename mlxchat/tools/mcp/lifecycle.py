@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from mlxchat.core.errors import UserError
-from mlxchat.tools.base import Tool, ToolError
+from mlxchat.tools.base import Authorize, Tool, ToolError
 from mlxchat.tools.mcp.config import ServerConfig, parse_server_config
 from mlxchat.utils.sanitize import sanitize_line
 
@@ -89,7 +89,7 @@ class McpServer:
             execute,
         )
 
-    async def _call_tool(self, name: str, arguments: dict[str, Any]) -> str:
+    async def _call_tool(self, name: str, arguments: dict[str, Any], authorize: Authorize) -> str:
         if self.state == "ready" and self._connection_error.done():
             await asyncio.wait([self._task])
         if self.state == "failed":

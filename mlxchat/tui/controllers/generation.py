@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from textual.app import App
 
-from mlxchat.core.chat import Attachment, Message, Notice, ToolCall, ToolResult
+from mlxchat.core.chat import Attachment, Message, Notice, ToolResult
 from mlxchat.core.errors import UserError
 from mlxchat.core.events import (
     AnswerDelta,
@@ -27,7 +27,7 @@ from mlxchat.tui.input_state import PendingMessage
 from mlxchat.tui.state import Activity, Change, ChatState, StreamState, count_context_tokens
 
 if TYPE_CHECKING:
-    from mlxchat.tools.registry import Approval
+    from mlxchat.tools.approval import Approval, ApprovalRequest
 
 MIN_BELL_REPLY_SECONDS = 10
 STATUS_INTERVAL_SECONDS = 0.5
@@ -88,14 +88,14 @@ class GenerationController:
         self._session.end_reasoning()
         self._is_end_reasoning_pending = True  # the request may not have started yet
 
-    async def request_approval(self, call: ToolCall) -> "Approval":
+    async def request_approval(self, request: "ApprovalRequest") -> "Approval":
         from mlxchat.tui.dialogs.tools import ApprovalDialog
 
         self._ring_bell_if_unfocused()
         self._set_activity(Activity.AWAITING_APPROVAL)
         await self.is_foreground.wait()  # the user decides with the call's chat in view
         self._set_activity(Activity.RUNNING)
-        if approval := await ApprovalDialog(call).run_modal(self._app):
+        if approval := await ApprovalDialog(request).run_modal(self._app):
             return approval
         raise asyncio.CancelledError  # Esc stops the reply, as it does outside the dialog
 

@@ -9,8 +9,8 @@ from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widgets import Static
 
-from mlxchat.core.chat import ToolCall
-from mlxchat.tools.registry import Approval, ToolRegistry
+from mlxchat.tools.approval import Approval, ApprovalRequest
+from mlxchat.tools.registry import ToolRegistry
 from mlxchat.tui.dialogs.base import create_description
 from mlxchat.tui.dialogs.consent import ConsentDialog
 from mlxchat.tui.dialogs.picker import (
@@ -32,13 +32,21 @@ class ApprovalDialog(ConsentDialog[Approval]):
         Binding("n", "respond('deny')"),
     ]
 
-    def __init__(self, call: ToolCall) -> None:
-        arguments = json.dumps(json.loads(call.arguments), indent=2, ensure_ascii=False)
+    def __init__(self, request: ApprovalRequest) -> None:
+        self._offers_chat = request.chat_choice is not None
+        arguments = json.dumps(json.loads(request.arguments), indent=2, ensure_ascii=False)
         content = Content.assemble(
-            create_plain_content(f"{call.name}\n", "bold"), create_plain_content(arguments)
+            create_plain_content(f"{request.name}\n", "bold"),
+            create_plain_content(request.warning and f"{request.warning}\n", "$text-warning"),
+            create_plain_content(arguments),
         )
-        key_hints = "y once · a for this chat · n deny · Esc stop"
+        chat_hint = f"a {request.chat_choice} · " if self._offers_chat else ""
+        key_hints = f"y once · {chat_hint}n deny · Esc stop"
         super().__init__("Run this tool?", key_hints, VerticalScroll(Static(content)))
+
+    def action_respond(self, result: Approval) -> None:
+        if result != "chat" or self._offers_chat:
+            self.close(result)
 
 
 class ToolPicker(Picker):

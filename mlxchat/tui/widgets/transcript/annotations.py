@@ -7,6 +7,7 @@ from rich.filesize import decimal
 
 from mlxchat.core.chat import Attachment, FinishReason, Message, Notice, ToolCall, ToolResult
 from mlxchat.tui.advice import format_advice
+from mlxchat.tui.widgets.transcript.program_rows import create_program_rows, get_program
 from mlxchat.tui.widgets.transcript.wrapping import (
     Row,
     Span,
@@ -109,7 +110,8 @@ def create_tool_rows(
         Span(name, "accent bold"),
     ]
     details = [call.arguments, result.text if result else ""]
-    if is_expanded:
+    program = get_program(call)
+    if is_expanded or program:
         summary.append(status)
     elif (available_width := width - cell_len(name) - 6) > 4:
         arguments, output = (sanitize_line(text[: 8 * width]) for text in details)
@@ -118,6 +120,8 @@ def create_tool_rows(
         output = truncate_text(output, available_width - cell_len(arguments))
         summary += [Span(f" {arguments}", "muted"), status, Span(f" {output}")]
     rows = [Row(tuple(span._replace(click_target=call) for span in summary))]
+    if program:
+        return rows + create_program_rows(call, program, result, is_expanded, width)
     for label, text in zip(("Arguments", "Result"), details, strict=True):
         if is_expanded and text:
             body = [Span(f"{label}\n", "muted italic"), Span(text.rstrip("\n"))]
