@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from mlxchat.core.chat import Attachment, Message, Text, ToolResult
@@ -9,10 +10,11 @@ from mlxchat.retrieval.index import PassageIndex, extract_terms
 from mlxchat.retrieval.passages import Passage, split_attachment, split_text
 
 _MAX_CANDIDATES = 50
-_MAX_MATCHES = 8
 _MIN_RELATIVE_SCORE = 0.3  # of the best match; each passage sent delays the first token
 _USER_WEIGHT = 1.5  # users state facts briefly, and replies repeat them
 _RECENCY_WEIGHT = 0.2
+_NEIGHBOR_WEIGHT = 0.3
+_MIN_CORRECTION_SCORE = 0.5
 _MAX_CORRECTION_DEPTH = 3
 _CORRECTION_CUE = re.compile(
     r"\b(?:actually|sorry|oops|wait|correct(?:ion|ed)|meant|mistake|typo|wrong|instead|rather"
@@ -31,50 +33,57 @@ class ChatSearch:
         self._reset_index()
 
     def rank_passages(
-        self, turns: Sequence[Sequence[Message]], text: str
+        self, turns: Sequence[Sequence[Message]], text: str, limit: int
     ) -> list[tuple[int, Passage]]:
-        """Passages with their positions in the chat, best first.
+        """About `limit` passages with their positions in the chat, best first.
 
         What may correct a passage precedes it, so no prefix of the list has only the stale one.
         """
         with self._lock:
             self._update_index(turns)
-            passages = self._index.passages
-            scores = self._index.score_passages(extract_terms(text), _MAX_CANDIDATES)
-            for index in scores:
-                scores[index] *= 1 + _RECENCY_WEIGHT * index / len(passages)
-                scores[index] *= _USER_WEIGHT if index in self._user_passage_turns else 1
+            scores = self._score_passages(text)
             min_score = _MIN_RELATIVE_SCORE * max(scores.values(), default=0)
             ranking: list[int] = []
-            for index in sorted(scores, key=scores.__getitem__, reverse=True)[:_MAX_MATCHES]:
-                if scores[index] >= min_score and index not in ranking:
+            for index in sorted(scores, key=scores.__getitem__, reverse=True):
+                if scores[index] < min_score or len(ranking) >= limit:
+                    break
+                if index not in ranking:
                     ranking += sorted({index, *self._find_corrections(index)}, reverse=True)
-            return [(index, passages[index]) for index in dict.fromkeys(ranking)]
+            return [(index, self._index.passages[index]) for index in dict.fromkeys(ranking)]
 
-    def _find_corrections(self, index: int) -> Iterator[int]:
+    def _score_passages(self, text: str) -> dict[int, float]:
+        """A passage shares its score with its turn, since an answer seldom repeats the subject."""
+        totals: dict[int, float] = defaultdict(float)
+        turn_numbers = self._turn_numbers
+        matches = self._index.score_passages(extract_terms(text), _MAX_CANDIDATES)
+        for index, score in matches.items():
+            score *= 1 + _RECENCY_WEIGHT * index / len(turn_numbers)
+            totals[index] += score * (_USER_WEIGHT if index in self._user_passages else 1)
+            for other in range(max(0, index - 2), min(index + 3, len(turn_numbers))):
+                if other != index and turn_numbers[other] == turn_numbers[index]:
+                    totals[other] += score * _NEIGHBOR_WEIGHT / abs(other - index)
+        return totals
+
+    def _find_corrections(self, index: int, depth: int = _MAX_CORRECTION_DEPTH) -> Iterator[int]:
         """A correction often shares no word with the question: "Sorry, not Biscuit: Waffles"."""
-        for _ in range(_MAX_CORRECTION_DEPTH):
-            terms = extract_terms(self._index.passages[index].text)
-            terms = [term for term in terms if not _CORRECTION_CUE.fullmatch(term.replace(" ", ""))]
-            scores = self._index.score_passages(terms, _MAX_CANDIDATES, first_index=index + 1)
-            # Only a user's passage among the closest matches is about the same thing.
-            min_score = max(scores.values(), default=0) / 2
-            related = [
-                other
-                for other, score in scores.items()
-                if score >= min_score and other in self._user_passage_turns
-            ]
-            if (following := self._find_next_user_passage(index)) and self._has_cue(following):
-                yield following
-            if correction := next(filter(self._has_cue, related), None):
-                yield (index := correction)
-            else:
-                yield from related[:1]
-                return
-
-    def _find_next_user_passage(self, index: int) -> int | None:
-        turn_number = self._user_passage_turns.get(index)
-        return None if turn_number is None else self._first_user_passages.get(turn_number + 1)
+        terms = extract_terms(_CORRECTION_CUE.sub(" ", self._index.passages[index].text))
+        terms = [term for term in terms if len(term) > 1]  # single characters match everywhere
+        scores = self._index.score_passages(terms, _MAX_CANDIDATES, first_index=index + 1)
+        # Only a user's passage among the closest matches is about the same thing.
+        min_score = _MIN_CORRECTION_SCORE * max(scores.values(), default=0)
+        related = [
+            other
+            for other, score in scores.items()
+            if score >= min_score and other in self._user_passages
+        ]
+        following = self._first_user_passages.get(self._turn_numbers[index] + 1)
+        if following and self._has_cue(following):
+            yield following
+        cued = list(filter(self._has_cue, related))
+        for correction in cued[:2] or related[: index in self._user_passages]:
+            yield correction
+            if depth > 1:
+                yield from self._find_corrections(correction, depth - 1)
 
     def _has_cue(self, index: int) -> bool:
         return bool(_CORRECTION_CUE.search(self._index.passages[index].text))
@@ -82,7 +91,8 @@ class ChatSearch:
     def _reset_index(self) -> None:
         self._index = PassageIndex()
         self._last_message_ids: list[str] = []  # of each indexed turn
-        self._user_passage_turns: dict[int, int] = {}  # the turn number, by passage index
+        self._turn_numbers: list[int] = []  # of each passage
+        self._user_passages: set[int] = set()
         self._first_user_passages: dict[int, int] = {}  # the passage index, by turn number
 
     def _update_index(self, turns: Sequence[Sequence[Message]]) -> None:
@@ -95,10 +105,10 @@ class ChatSearch:
             for message in turn:
                 for passage in self._split_message(message, turn_number):
                     if message.role == "user" and not passage.unit:
-                        index = len(self._index.passages) + len(passages)
-                        self._user_passage_turns[index] = turn_number
+                        self._user_passages.add(index := len(self._turn_numbers))
                         self._first_user_passages.setdefault(turn_number, index)
                     passages.append(passage)
+                    self._turn_numbers.append(turn_number)
         self._index.add_passages(passages)
         self._last_message_ids = message_ids
 

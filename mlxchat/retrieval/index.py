@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+import string
 import unicodedata
 import weakref
 from collections.abc import Iterable, Sequence
@@ -14,12 +15,12 @@ _HEADING_WEIGHT = 0.5
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul. Each character is indexed as a token.
 _UNSPACED = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3"
-_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
+_UNSPACED_RUN = re.compile(f"([{_UNSPACED}][{_UNSPACED}]*)")
 # Combining marks are not \w, and belong to their word in Indic scripts.
 _WORD = re.compile(r"[\w\u0300-\u036f\u0900-\u0963\u0980-\u0dff]+")
-_CAMEL_CASE_WORD = re.compile(
-    r"(?<![A-Za-z])(?:[A-Z]?[a-z]++\d*+[A-Z]|[A-Z]{3,}+[a-z]{2})[A-Za-z]*+"
-)
+# Each pattern starts with a character class, which `re` scans for much faster than for a word.
+_CAMEL_CASE_TAIL = re.compile(r"[A-Z](?:(?<=[a-z\d].)|(?<=[A-Z]{3})(?=[a-z]{2}))[A-Za-z]*")
+_COMPATIBILITY_CHARACTER = re.compile("[\ufb00-\ufb06\uff10-\uff19\uff21-\uff5a\uff66-\uff9f]")
 _CAMEL_CASE_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # Frequent in questions and often rare in what is searched, so BM25 alone would overrate them.
 _STOP_WORDS = frozenset(
@@ -74,7 +75,7 @@ def extract_terms(text: str) -> list[str]:
     """Words, identifiers and their parts, and characters and their pairs in unspaced scripts."""
     if len(text) > _MAX_QUERY_CHARACTERS:  # the question precedes or follows what was pasted
         text = f"{text[-_MAX_QUERY_CHARACTERS // 8 :]} {text[:_MAX_QUERY_CHARACTERS]}"
-    text = _CHINESE_STOP_WORDS.sub(" ", unicodedata.normalize("NFKC", text))
+    text = _CHINESE_STOP_WORDS.sub(" ", _normalize_text(text))
     terms = []
     for segment in _UNSPACED_RUN.sub(r" \g<0> ", text).split():
         if _UNSPACED_RUN.match(segment):
@@ -91,14 +92,24 @@ def extract_terms(text: str) -> list[str]:
 
 
 def _prepare_text(text: str) -> str:
+    identifier_parts = _split_camel_case(text)
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", text.encode(errors="replace").decode())
-    words = _split_camel_case(text)
-    if not text.isascii():
-        text = _UNSPACED_RUN.sub(lambda run: f" {' '.join(run[0])} ", text)
-    return f"{text} {words}"
+        segments = _UNSPACED_RUN.split(_normalize_text(text))
+        segments[1::2] = map(" ".join, segments[1::2])
+        text = " ".join(segments)
+    return f"{text} {identifier_parts}"
+
+
+def _normalize_text(text: str) -> str:
+    """Ligatures and full-width letters become plain ones, and SQLite takes no lone surrogate."""
+    text = text.encode(errors="replace").decode()
+    return _COMPATIBILITY_CHARACTER.sub(lambda m: unicodedata.normalize("NFKC", m[0]), text)
 
 
 def _split_camel_case(text: str) -> str:
     """The parts of those words of `text` that are in camel case."""
-    return " ".join(_CAMEL_CASE_PART.findall(" ".join(_CAMEL_CASE_WORD.findall(text))))
+    words = []
+    for tail in _CAMEL_CASE_TAIL.finditer(text):
+        before = text[max(0, tail.start() - 30) : tail.start()]
+        words += [before[len(before.rstrip(string.ascii_letters)) :], tail[0]]
+    return " ".join(_CAMEL_CASE_PART.findall(" ".join(words)))

@@ -10,7 +10,7 @@ from mlxchat.core.chat import Attachment
 _PAGE_MARKER = re.compile(r"^\[(Page|Slide) (\d{1,9})\]$\n?", re.MULTILINE)
 _LINE_RANGE = re.compile(r"(.+):(\d{1,9})(?:-\d*)?")
 # Blank lines tell a Markdown heading from a comment in code.
-_HEADING = re.compile(r"(?:\A|\n\n)#{1,6} ([^\n]{1,200})\n\n")
+_HEADING = re.compile(r"\n\n#{1,6} ([^\n]{1,200})(?=\n\n)")
 _PARAGRAPH_BREAK = re.compile(r"\n[ \t\r]*\n")
 _LEADING_BLANK_LINES = re.compile(r"\s*\n")
 # By preference. Text is split after the last occurrence of any member of a group.
@@ -86,7 +86,7 @@ def split_attachment(attachment: Attachment, min_bytes: int, max_bytes: int) -> 
             for _, piece in split_text(page, min_bytes, max_bytes)
         ]
     passages, counted_offset = [], 0
-    headings = itertools.chain(_HEADING.finditer(text), [None])
+    headings = itertools.chain(_HEADING.finditer(f"\n\n{text}"), [None])
     heading, next_heading = "", next(headings)
     for offset, piece in split_text(text, min_bytes, max_bytes):
         line_number += text.count("\n", counted_offset, offset)

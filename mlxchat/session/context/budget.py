@@ -93,7 +93,7 @@ class ContextBudget:
 
     @property
     def recall_tokens(self) -> int:
-        return min(max(self.chat_tokens // 6, 200), self.chat_tokens // 3, 1024)
+        return min(max(self.chat_tokens // 4, 200), self.chat_tokens // 3, 1024)
 
     @property
     def next_message_tokens(self) -> int:

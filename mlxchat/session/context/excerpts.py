@@ -29,7 +29,7 @@ _NO_NOTES = "No part had anything for this request."
 _RECALL_BLOCK = """[excerpts of earlier turns, oldest first; later ones override earlier ones]
 {}
 [excerpts end]"""
-_MAX_RECALL_PASSAGE_BYTES = 600
+_MAX_RECALL_PASSAGE_BYTES, _MAX_RECALLED_PASSAGES = 700, 8
 _COUNT_BATCH_SIZE = 24
 
 
@@ -45,11 +45,13 @@ class ExcerptSelector:
         self, counter: TokenCounter, budget: ContextBudget, layout: HistoryLayout, text: str
     ) -> tuple[str, int]:
         """The block of passages from the dropped turns that match `text`, and their number."""
-        passage_bytes = min(max(budget.recall_tokens * 3 // 5, 160), _MAX_RECALL_PASSAGE_BYTES)
+        passage_bytes = min(max(budget.recall_tokens, 160), _MAX_RECALL_PASSAGE_BYTES)
         if not self._chat_search or self._chat_search.max_passage_bytes != passage_bytes:
             self._chat_search = ChatSearch(passage_bytes)
         turns = layout.turns[: layout.dropped_count]
-        ranking = await asyncio.to_thread(self._chat_search.rank_passages, turns, text)
+        ranking = await asyncio.to_thread(
+            self._chat_search.rank_passages, turns, text, _MAX_RECALLED_PASSAGES
+        )
         texts = [_RECALL_BLOCK, *(passage.format() for _, passage in ranking)]
         total_tokens, *counts = await counter.count_with_margin(texts)
         selected: dict[int, Passage] = {}
