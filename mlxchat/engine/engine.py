@@ -1,7 +1,6 @@
 """The inference engine for one model. One thread must own every engine of a process."""
 
 import gc
-import logging
 import math
 import string
 import time
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import mlx.core as mx
 
+from mlxchat.core.chat import Notice
 from mlxchat.core.errors import ErrorCode, UserError
 from mlxchat.core.events import Event
 from mlxchat.core.remedy import Remedy
@@ -41,6 +41,7 @@ from mlxchat.engine.speculative.speculator import Speculator
 from mlxchat.engine.speculative.target import Target
 from mlxchat.generation.generation_config import read_generation_config
 from mlxchat.generation.stopping import ANSWER_NOW
+from mlxchat.models.validation import holds_trained_drafter
 from mlxchat.utils.formatting import format_bytes
 
 if TYPE_CHECKING:
@@ -70,6 +71,7 @@ class Engine:
             token for digit in string.digits for token in self.encoder.encode(digit)[-1:]
         ]
         self._is_drafter_optional = is_drafter_optional
+        self.drafter_notice: Notice | None = None  # why it did not load; the first reply reports it
         drafter = self._load_drafter(draft_directory, Target(model, tokenizer))
         self.speculator = Speculator(self.runner, digit_tokens, drafter)
         self.prefix_cache = PrefixCache(
@@ -134,6 +136,9 @@ class Engine:
         sampler = self._create_sampler(request, len(prompt.tokens))
         if all(message["role"] != "assistant" for message in request.messages):
             output.events += self._config.notices
+        if self.drafter_notice:
+            output.events.append(self.drafter_notice)
+            self.drafter_notice = None
         sequence = Sequence(
             request_id, request, prompt.tokens, sampler, output, disk_cache, arrival_time
         )
@@ -250,13 +255,13 @@ class Engine:
         return Sampler(request.sampling, adjuster)
 
     def _load_drafter(self, directory: Path | None, target: Target) -> Drafter[Any] | None:
-        """An optional drafter that cannot be used must not keep the model from loading."""
+        """Only a language model that was named as the drafter keeps the model from loading."""
         try:
             return load_drafter(directory, target) if directory else None
         except UserError as error:
-            if not self._is_drafter_optional:
+            if directory and not self._is_drafter_optional and not holds_trained_drafter(directory):
                 raise
-            logging.getLogger(__name__).warning("Running without a drafter: %s", error)
+            self.drafter_notice = Notice("draft_model", f"The draft model is not used. {error}")
             return None
 
     def _decode(self, sequences: list[Sequence]) -> None:

@@ -1,7 +1,10 @@
 """Loads a model directory through mlx-lm."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, TypeVar, cast
 
 import mlx.core as mx
 from mlx.nn.layers.base import Module
@@ -15,6 +18,8 @@ from mlxchat.engine.memory import MAX_POOLED_BYTES, count_bytes
 DISABLE_DRAFTER = Remedy("use", {"draft_model": "off"})
 _MIN_4_BIT_DRAFTER_BYTES = 2 * 10**9
 _ROUND_TRIP_TEXT = "two red kites\n  fly"
+
+ModuleT = TypeVar("ModuleT", bound=Module)
 
 
 def load_model(model_directory: Path) -> tuple[Module, TokenizerWrapper]:
@@ -42,15 +47,33 @@ def load_draft_model(model_directory: Path, target_tokenizer: TokenizerWrapper) 
     return model
 
 
+def load_drafter_module(
+    directory: Path, module_class: Callable[[dict[str, Any]], ModuleT], dtype: mx.Dtype
+) -> ModuleT:
+    """Load the weights in `directory` into `module_class(config)`, to compute in `dtype`."""
+    classes: Any = module_class, SimpleNamespace(from_dict=dict)
+    module, config = utils.load_model(
+        directory, lazy=True, get_model_classes=lambda config: classes
+    )
+    module.set_dtype(dtype)
+    _set_precision(module, "quantization" not in config)
+    mx.eval(module.parameters())
+    return cast(ModuleT, module)
+
+
+def _set_precision(model: Module, quantize: bool) -> None:
+    if mx.default_device() == mx.cpu:
+        model.set_dtype(mx.float32)  # BLAS has no 16-bit or quantized routines
+    elif quantize:
+        # 4 bits cost a small model too much accuracy.
+        bits = 4 if count_bytes(model.parameters()) > _MIN_4_BIT_DRAFTER_BYTES else 8
+        utils.quantize_model(model, {}, group_size=64, bits=bits)
+
+
 def _load_weights(model_directory: Path, quantize: bool = False) -> tuple[Module, TokenizerWrapper]:
     try:
         model, config = utils.load_model(model_directory, lazy=True, trust_remote_code=False)
-        if mx.default_device() == mx.cpu:
-            model.set_dtype(mx.float32)  # BLAS has no 16-bit or quantized routines
-        elif quantize and "quantization" not in config:
-            # 4 bits cost a small model too much accuracy.
-            bits = 4 if count_bytes(model.parameters()) > _MIN_4_BIT_DRAFTER_BYTES else 8
-            model, config = utils.quantize_model(model, config, group_size=64, bits=bits)
+        _set_precision(model, quantize and "quantization" not in config)
         mx.set_cache_limit(0)
         with ThreadPoolExecutor(1) as executor:  # `mx.eval` releases the GIL while it reads
             tokenizer = executor.submit(

@@ -72,6 +72,10 @@ def is_trained_drafter(directory: Path) -> bool:
     return get_drafter_type(read_json_object(directory / "config.json")) is not None
 
 
+def holds_trained_drafter(directory: Path) -> bool:
+    return is_trained_drafter(directory) or count_mtp_head_bytes(directory) > 0
+
+
 def count_mtp_head_bytes(directory: Path) -> int:
     """The size of the MTP head among a language model's tensors; 0 if it has none."""
     if read_model_config(directory, str(directory))["model_type"] not in MODEL_TYPES_WITH_MTP_HEAD:
