@@ -24,7 +24,7 @@ from benchmarks.programs import (
     stop_daemon,
 )
 from mlxchat.benchmark.statistics import Comparison, compare_runs
-from mlxchat.benchmark.workloads import EDIT, create_user_message
+from mlxchat.benchmark.workloads import CODE, create_user_message
 from mlxchat.chat_formats.reasoning_markers import THINK_MARKERS
 from tests.support.command import MLXCHAT
 from tests.support.processes import wait_until
@@ -33,6 +33,9 @@ PAUSE_SECONDS = 5  # the user reads the answer and types
 REASONING_TOKENS, ANSWER_TOKENS = 32, 200
 CLIENT_COUNT, BATCH_TOKENS = 8, 64
 FOLLOW_UPS = ("Now explain it again at length, for a child.", "What matters most?")
+EXAMPLE_CODE = "def area(width, height):\n    return width * height\n"
+NEW_FUNCTION_NAMES = ("summarize_sales", "total_orders", "build_report", "format_totals", "report")
+MIN_UNCHANGED_LINE_SHARE = 0.5
 SCHEMA_PROMPT = "Describe twelve towns as a JSON array. Give each a name and a long description."
 TOWN_SCHEMA = {
     "type": "object",
@@ -49,6 +52,8 @@ class TimedReply:
     token_count: int
     first_token_seconds: float
     decode_seconds: float
+    prompt_tokens: int
+    cached_tokens: int
 
     @property
     def tokens_per_second(self):
@@ -77,8 +82,14 @@ class Client:
                 if delta.content or getattr(delta, "reasoning", None):
                     token_times.append(time.perf_counter())
         first_time, last_time = token_times[0], token_times[-1]
-        token_count = usage.completion_tokens
-        return TimedReply(answer, token_count, first_time - start_time, last_time - first_time)
+        return TimedReply(
+            answer,
+            usage.completion_tokens,
+            first_time - start_time,
+            last_time - first_time,
+            usage.prompt_tokens,
+            usage.prompt_tokens_details.cached_tokens,
+        )
 
 
 @contextlib.contextmanager
@@ -167,18 +178,62 @@ def measure_third_turn(model_directory, run_count):
     return comparison
 
 
+def create_rename_message(code, old_name, new_name):
+    instruction = f"Rename the function `{old_name}` to `{new_name}`. Reply with the whole code."
+    return create_user_message(f"```python\n{code}```\n\n{instruction}")
+
+
+def check_edit(answer, new_name):
+    """A mere copy would be drafted faster than an edit, and unrelated text slower."""
+    lines = [line for line in answer.splitlines() if line.startswith(" ")]
+    unchanged_count = sum(line in CODE.splitlines() for line in lines)
+    is_renamed = f"def {new_name}(" in answer and "def summarize(" not in answer
+    if not is_renamed or unchanged_count <= MIN_UNCHANGED_LINE_SHARE * len(lines):
+        raise SystemExit(f"The reply does not rename the function to {new_name}:\n{answer}")
+
+
 def measure_edit(model_directory, run_count):
-    """Each run renames to a new word, so that no earlier reply can serve as a draft."""
+    """A small model needs an example, or it copies the code without renaming anything."""
+    example = [
+        create_rename_message(EXAMPLE_CODE, "area", "compute_area"),
+        {
+            "role": "assistant",
+            "content": f"```python\n{EXAMPLE_CODE.replace('area', 'compute_area')}```",
+        },
+    ]
+
+    def create_measurement(client):
+        names = itertools.cycle(NEW_FUNCTION_NAMES)
+
+        def measure_speed():
+            message = create_rename_message(CODE, "summarize", name := next(names))
+            reply = client.time_reply([*example, message], 160)
+            check_edit(reply.answer, name)
+            return reply.tokens_per_second
+
+        return measure_speed
+
     with start_servers(model_directory) as clients:
-        names = ("sale", "invoice", "purchase", "deal", "item", "entry", "record", "row")
-
-        def create_measurement(client):
-            prompts = (EDIT.messages[0]["content"].replace("sale", name) for name in names)
-            messages = itertools.cycle([create_user_message(prompt)] for prompt in prompts)
-            return lambda: client.time_reply(next(messages), 160).tokens_per_second
-
         name = "a reply that edits code in its prompt"
         return compare_runs(name, "tokens/s", *map(create_measurement, clients), run_count)
+
+
+def measure_new_prompt(model_directory, run_count):
+    """Both servers are warm, and have only the template cached."""
+
+    def create_measurement(client):
+        def time_first_token():
+            time.sleep(1)  # for `serve` to finish prefetching the previous chat
+            number = next(numbers)
+            prompt = f"{number}. {SHORT_PROMPTS[number % len(SHORT_PROMPTS)]}"
+            return client.time_reply([create_user_message(prompt)], 2).first_token_seconds * 1000
+
+        numbers = itertools.count(1)
+        return time_first_token
+
+    with start_servers(model_directory) as clients:
+        name = "first token of a new short prompt"
+        return compare_runs(name, "ms", *map(create_measurement, clients), run_count)
 
 
 def measure_clients(model_directory, run_count):
@@ -226,6 +281,7 @@ def measure_schema(model_directory, run_count):
 
 
 ROWS = {
+    "new_prompt": measure_new_prompt,
     "third_turn": measure_third_turn,
     "edit": measure_edit,
     "clients": measure_clients,

@@ -38,6 +38,7 @@ from tests.support.pseudo_terminal import Terminal
 KEY_INTERVAL_SECONDS, READING_SECONDS = 0.1, 3  # a fast typist, who first reads the last answer
 MEMORY_SAMPLE_SECONDS = 0.05
 PROSE_PROMPT = PROSE.messages[0]["content"]
+PASTE_START, PASTE_END = "\x1b[200~", "\x1b[201~"
 ONE_TOKEN = "--max-tokens", "1"
 # Different from the first word on, so that a warm engine has only the template cached.
 SHORT_PROMPTS = (
@@ -81,22 +82,26 @@ def wait_for_reply(after_message_count=0):
         return wait_until(get_finished_reply, timeout_seconds=600)
 
 
-def time_typed_message(window, text):
-    """Milliseconds from Enter until the one-token reply is complete and saved."""
+def time_message_in_window(window, text, is_typed):
+    """Milliseconds from Enter until the one-token reply is complete and saved.
+
+    A message that is not typed arrives together with Enter, so none of it is prefetched.
+    """
     with contextlib.closing(ChatStore()) as store:
         message_count = len(store.load_chat("last").get_active_path())
     time.sleep(READING_SECONDS)
-    for key in text:
-        window.type(key)
-        time.sleep(KEY_INTERVAL_SECONDS)
-    time.sleep(KEY_INTERVAL_SECONDS * 2)
+    if is_typed:
+        for key in text:
+            window.type(key)
+            time.sleep(KEY_INTERVAL_SECONDS)
+        time.sleep(KEY_INTERVAL_SECONDS * 2)
     start_time = time.perf_counter()
-    window.type("\r")
+    window.type("\r" if is_typed else f"{PASTE_START}{text}{PASTE_END}\r")
     wait_for_reply(after_message_count=message_count + 1)
     return (time.perf_counter() - start_time) * 1000
 
 
-def time_launch(command, environment, peak_megabytes):
+def time_launch(command, environment, peak_megabytes, first_token_pattern=rb"\w"):
     """Seconds to the first word. Appends the process tree's peak memory to `peak_megabytes`."""
     start_time, first_word_seconds, peak_bytes = time.perf_counter(), None, 0
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "bufsize": 0}
@@ -104,7 +109,7 @@ def time_launch(command, environment, peak_megabytes):
         root = psutil.Process(process.pid)
         while process.poll() is None:
             if select.select([process.stdout], [], [], MEMORY_SAMPLE_SECONDS)[0]:
-                has_word = re.search(rb"\w", process.stdout.read(4096))
+                has_word = re.search(first_token_pattern, process.stdout.read(4096))
                 if has_word and first_word_seconds is None:
                     first_word_seconds = time.perf_counter() - start_time
             with contextlib.suppress(psutil.Error):
@@ -143,51 +148,28 @@ class ProgramBenchmark:
         command = self.build_command("ask", "--no-stdin", "--json", *arguments)
         return json.loads(subprocess.run(command, capture_output=True).stdout)
 
-    def time_ask_launch(self, prompt, peak_megabytes):
+    def time_ask_launch(self, prompt, peak_megabytes, *options):
         command = self.build_command("ask", "--no-stdin", "--show-thinking", "--max-tokens", "32")
-        return time_launch([*command, prompt], os.environ, peak_megabytes)
+        return time_launch([*command, *options, prompt], os.environ, peak_megabytes)
 
-    def time_peer_launch(self, prompt, peak_megabytes):
-        command = self.build_peer_command("generate", "-m", "32", "-p", prompt)
+    def time_peer_launch(self, prompt, peak_megabytes, *options):
+        command = self.build_peer_command("generate", "-m", "32", "-p", prompt, *options)
         return time_launch(command, self.peer_environment, peak_megabytes)
-
-    @contextlib.contextmanager
-    def start_peer_chat(self):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-        command = self.build_peer_command("chat", "-m", "2")
-        with subprocess.Popen(command, env=self.peer_environment, **pipes) as process:
-
-            def read_until(pattern, output=b""):
-                while not re.search(pattern, output):
-                    output += process.stdout.read(4096) or sys.exit("mlx_lm.chat has exited")
-                return output
-
-            def time_message(text):
-                start_time = time.perf_counter()
-                process.stdin.write(text.encode() + b"\n")
-                output, end_time = read_until(rb"\w"), time.perf_counter()
-                read_until("›".encode(), output)
-                return (end_time - start_time) * 1000
-
-            try:
-                read_until("›".encode())
-                yield time_message
-            finally:
-                process.kill()
 
     @contextlib.contextmanager
     def start_peer_server(self):
         with socket.create_server(("127.0.0.1", 0)) as listener:
             port = listener.getsockname()[1]
         command = self.build_peer_command("server", "--host", "127.0.0.1", "--port", str(port))
-        client = httpx2.Client(base_url=f"http://127.0.0.1:{port}/v1", timeout=600, trust_env=False)
+        url = f"http://127.0.0.1:{port}/v1/chat/completions"
+        client = httpx2.Client(timeout=600, trust_env=False)
         messages = []
 
         def time_message(text):
             messages.append({"role": "user", "content": text})
             body = {"messages": messages, "max_tokens": 2, "stream": True}
             start_time, chunk_times, answer = time.perf_counter(), [], ""
-            with client.stream("POST", "/chat/completions", json=body) as response:
+            with client.stream("POST", url, json=body) as response:
                 for line in response.iter_lines():
                     if line.startswith("data: {"):
                         chunk_times.append(time.perf_counter())
@@ -204,7 +186,7 @@ class ProgramBenchmark:
         ) as peer:
             try:
                 wait_until(is_listening)
-                yield time_message
+                yield url, time_message
             finally:
                 peer.kill()
 
@@ -212,51 +194,43 @@ class ProgramBenchmark:
         """All 1,800 tokens are the first message, so no peer has an answer to prefill again."""
         first_message = repeat_passage(8)
         self.run_ask(*ONE_TOKEN, first_message)
-        peers = {"mlx_lm.chat": self.start_peer_chat, "mlx_lm.server": self.start_peer_server}
-        with Terminal(self.build_command("-c", *ONE_TOKEN)) as window:
+        with (
+            Terminal(self.build_command("-c", *ONE_TOKEN)) as window,
+            self.start_peer_server() as (_, time_peer_message),
+        ):
             window.expect("context")
-            for peer_name, start_peer in peers.items():
-                with start_peer() as time_message:
-                    time_message(first_message)
-                    yield compare_runs(
-                        f"follow-up in the window, Enter to first token; peer {peer_name}",
-                        "ms",
-                        lambda: time_typed_message(window, next(self.follow_ups)),
-                        lambda: time_message(next(self.follow_ups)),
-                        self.run_count,
-                    )
+            time_peer_message(first_message)
+            for is_typed, manner in ((True, "typed"), (False, "pasted")):
+                yield compare_runs(
+                    f"a {manner} follow-up in the window, Enter to first token; peer mlx_lm.server",
+                    "ms",
+                    lambda is_typed=is_typed: time_message_in_window(
+                        window, next(self.follow_ups), is_typed
+                    ),
+                    lambda: time_peer_message(next(self.follow_ups)),
+                    self.run_count,
+                )
 
     def measure_reopened(self):
-        """The engine is stopped before each run, so the cache comes from the disk."""
+        """Each side starts a process, loads the model and reads its own cache file."""
         history = repeat_passage(10)
         token_count = self.run_ask(*ONE_TOKEN, history)["usage"]["prompt_tokens"]
+        peer_option = "--prompt-cache-file", f"{os.environ['MLXCHAT_HOME']}/peer.safetensors"
+        command = self.build_peer_command("cache_prompt", "--prompt", history, *peer_option)
+        subprocess.run(command, env=self.peer_environment, check=True, capture_output=True)
 
-        def time_ask():
+        def time_ours():
             stop_daemon()
-            completion = self.run_ask("-c", *ONE_TOKEN, next(self.follow_ups))
-            return completion["timings"]["first_token_s"] * 1000
+            return self.time_ask_launch(next(self.follow_ups), [], "-c")
 
-        def time_window():
-            stop_daemon()
-            with Terminal(self.build_command("-c", *ONE_TOKEN)) as window:
-                window.expect("context")
-                milliseconds = time_typed_message(window, next(self.follow_ups))
-                window.type("\x11")
-                window.wait()
-                return milliseconds
-
-        def time_peer_prefill():
-            prompt = f"{history} {next(self.follow_ups)}"
-            command = self.build_peer_command("generate", "-m", "1", "-p", prompt)
-            output = subprocess.check_output(command, env=self.peer_environment, text=True)
-            tokens, tokens_per_second = re.search(
-                r"Prompt: (\d+) tokens, ([\d.]+)", output
-            ).groups()
-            return int(tokens) / float(tokens_per_second) * 1000
-
-        for front_end, time_ours in (("`ask -c`", time_ask), ("the window", time_window)):
-            name = f"first token in a reopened chat of {token_count:,} tokens, in {front_end}"
-            yield compare_runs(name, "ms", time_ours, time_peer_prefill, self.run_count)
+        yield compare_runs(
+            f"a reopened chat of {token_count:,} tokens, launch of `ask -c` to first token; "
+            "peer mlx_lm.generate --prompt-cache-file",
+            "s",
+            time_ours,
+            lambda: self.time_peer_launch(next(self.follow_ups), [], *peer_option),
+            self.run_count,
+        )
 
     def measure_window_decoding(self):
         """The engine is stopped before each run, or it would draft from its previous reply."""
@@ -302,23 +276,28 @@ class ProgramBenchmark:
         yield memory
 
     def measure_second_ask(self):
-        """Each run starts an engine with one `ask`, and times another with a different prompt."""
-        our_prompts, peer_prompts = itertools.cycle(SHORT_PROMPTS), itertools.cycle(SHORT_PROMPTS)
+        """Both sides have the model loaded, and only the template cached."""
+        our_prompts, peer_prompts = (
+            (f"{number}. {text}" for number, text in enumerate(itertools.cycle(SHORT_PROMPTS)))
+            for _ in range(2)
+        )
 
         def time_ours():
-            self.run_ask(*ONE_TOKEN, "Hello")
-            time.sleep(1)  # for the engine to finish prefetching that chat
             seconds = self.time_ask_launch(next(our_prompts), [])
-            stop_daemon()
+            time.sleep(1)  # for the engine to finish prefetching that chat
             return seconds
 
-        yield compare_runs(
-            "a second `ask`, launch to first token, short prompt; peer mlx_lm.generate",
-            "s",
-            time_ours,
-            lambda: self.time_peer_launch(next(peer_prompts), []),
-            self.run_count,
-        )
+        def time_curl():
+            messages = [{"role": "user", "content": next(peer_prompts)}]
+            body = json.dumps({"messages": messages, "max_tokens": 32, "stream": True})
+            command = ["curl", "--silent", "--no-buffer", "--noproxy", "*", "--data", body, url]
+            return time_launch(command, os.environ, [], first_token_pattern=rb"data: ")
+
+        with self.start_peer_server() as (url, time_peer_message):
+            self.run_ask(*ONE_TOKEN, "Hello")
+            time_peer_message("Hello")
+            name = "a second `ask`, launch to first token; peer curl and a warm mlx_lm.server"
+            yield compare_runs(name, "s", time_ours, time_curl, self.run_count)
 
 
 def print_rows(description, row_names, measure_row):

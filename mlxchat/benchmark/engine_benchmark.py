@@ -10,6 +10,7 @@ from typing import Any
 import mlx.core as mx
 from mlx_lm import stream_generate
 from mlx_lm.generate import BatchGenerator
+from mlx_lm.models.cache import load_prompt_cache, save_prompt_cache
 from mlx_lm.sample_utils import make_sampler
 
 from mlxchat.benchmark import workloads
@@ -71,10 +72,11 @@ class EngineBenchmark:
             mx.eval(self._engine.runner.forward(cache, history[-1:]))  # allocates its buffers
             return self._time_peer_first_token(suffix, prompt_cache=cache.layers)
 
-        name = "first token of a typed follow-up"
+        name = "first token of a follow-up that was prefetched as it was typed"
         return compare_runs(name, "ms", measure_ours, measure_peer, self._run_count * 3)
 
     def compare_reopened(self) -> Comparison:
+        """Each side loads the same tokens from a cache file of its own format."""
         request = self._create_chat(1700, 300)
         tokens, history = self._encode(request), request.messages[:-1]
         with tempfile.TemporaryDirectory() as root:
@@ -84,13 +86,20 @@ class EngineBenchmark:
             empty_message = workloads.create_user_message("")
             self._prefetch(replace(request, messages=[*history, empty_message]), disk_cache)
             self._engine.save_caches()
+            peer_path = f"{root}/peer.safetensors"
+            cache = self._engine.prefix_cache.entries[-1].cache
+            cache.truncate_to_prefix(tokens)
+            save_prompt_cache(peer_path, cache.layers)
+            suffix = tokens[len(cache.tokens) :]
 
             def measure_ours() -> float:
                 self._reset()
                 return self._generate(request, disk_cache=disk_cache)[1][0].first_token_s * 1000
 
             def measure_peer() -> float:
-                return self._time_peer_first_token(tokens)
+                start_time, layers = time.perf_counter(), load_prompt_cache(peer_path)
+                load_milliseconds = (time.perf_counter() - start_time) * 1000
+                return load_milliseconds + self._time_peer_first_token(suffix, prompt_cache=layers)
 
             name = f"first token in a reopened chat of {len(tokens):,} tokens"
             return compare_runs(name, "ms", measure_ours, measure_peer, self._run_count)

@@ -116,7 +116,12 @@ class PrefixCache:
         if matches:
             entry = max(matches, key=lambda entry: entry.cache.count_reusable(prompt))
             self.entries.remove(entry)
+            # A branch point goes with its checkpoint, unless a prefetch has yet to reach it.
+            pending_points = {p for p in entry.cache.branch_points if p > len(entry.cache.tokens)}
             entry.truncate_to_prefix(prompt)
+            entry.cache.branch_points &= pending_points | {
+                c.length for c in entry.cache.checkpoints
+            }
         else:
             entry = CacheEntry(key, self._spec.create_cache(), self._create_proposer_states())
         # The copy is lazy, so a source that must be evicted is freed as its layers are copied.
@@ -133,7 +138,6 @@ class PrefixCache:
         entry.disk_cache, entry.prompt_length = disk_cache if key else None, len(prompt)
         if (cache := entry.cache).needs_checkpoints:
             cache.add_prompt_checkpoint(len(prompt))
-            cache.branch_points &= {checkpoint.length for checkpoint in cache.checkpoints}
             if len(prompt) >= max(2 * len(cache.tokens), MIN_BRANCH_TOKENS):  # mostly unread
                 for length in predict_shared_lengths():
                     if length >= MIN_BRANCH_TOKENS:
@@ -187,7 +191,7 @@ class PrefixCache:
 
         def get_priority(entry: CacheEntry) -> float:
             age = self._release_count + 1 - entry.release_index
-            return (len(entry.cache.tokens) + MIN_BRANCH_TOKENS) / age
+            return len(entry.cache.tokens) ** 2 / age
 
         entry = min(self.entries, key=get_priority)
         self.entries.remove(entry)
