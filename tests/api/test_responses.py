@@ -80,6 +80,19 @@ async def test_tool_round(tool_model, engine_requests, reasoning):
     assert "Use it." not in str(messages)
 
 
+async def test_reasoning_comes_back_as_encrypted_content_alone(tool_model, engine_requests):
+    async with run_api(tool_model) as api:
+        reasoning, call = (await create_both_ways(api, tools=TOOLS, store=False)).output
+        item = {
+            "type": "reasoning",
+            "summary": [],
+            "encrypted_content": reasoning.encrypted_content,
+        }
+        result = {"type": "function_call_output", "call_id": call.call_id, "output": "4"}
+        await create_both_ways(api, [*create_turn("Why?"), item, call, result], tools=TOOLS)
+    assert engine_requests[-1].messages[1]["reasoning_content"] == "Use it."
+
+
 @pytest.mark.parametrize("name", ["files__patch", "patch"])
 async def test_custom_tool_in_a_namespace(create_tool_model, engine_requests, name):
     grammar = {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"}

@@ -14,6 +14,8 @@ from mlxchat.api.toolset import CUSTOM_PARAMETER, ToolName, Toolset, qualify_nam
 from mlxchat.core.request import ToolChoice
 
 REASONING_ID_PREFIX = "rs_"
+# Some clients send back only `encrypted_content`. Ours is this prefix and the plain text.
+PLAIN_REASONING_PREFIX = "plain:"
 _CALL_TYPES = ("function_call", "custom_tool_call")
 _STATELESS_ADVICE = "This server stores nothing. Send the whole conversation in 'input'"
 
@@ -26,6 +28,7 @@ class _Message(Struct):
 class _Reasoning(Struct):
     content: RawContent = None
     summary: RawContent = None
+    encrypted_content: str | None = None
 
 
 class _Call(Struct):
@@ -93,6 +96,7 @@ class _Body(Struct):
     reasoning: _ReasoningOptions = field(default_factory=_ReasoningOptions)
     text: _TextOptions = field(default_factory=_TextOptions)
     include: list[str] = []
+    store: bool = True
     top_logprobs: AlternativeCount = 0
     tools: list[JsonObject] = []
     tool_choice: ToolChoice | JsonObject = "auto"
@@ -138,9 +142,7 @@ def _add_item(history: History, toolset: Toolset, items: list[JsonObject], index
         case "message":
             _add_message(history, convert_value(item, _Message, param), param)
         case "reasoning":
-            reasoning = convert_value(item, _Reasoning, param)
-            parts = convert_content(reasoning.content or reasoning.summary, f"{param}.content")
-            history.extend_assistant([], "\n\n".join(p for p in parts if isinstance(p, str)))
+            history.extend_assistant([], _get_reasoning_text(item, param))
         case "function_call" | "custom_tool_call":
             call = convert_value(item, _Call, param)
             arguments = call.arguments if call.input is None else {CUSTOM_PARAMETER: call.input}
@@ -167,6 +169,14 @@ def _add_message(history: History, message: _Message, param: str) -> None:
         history.add_user(content)
     else:
         history.add_system(content)
+
+
+def _get_reasoning_text(item: JsonObject, param: str) -> str:
+    reasoning = convert_value(item, _Reasoning, param)
+    if (text := reasoning.encrypted_content) and text.startswith(PLAIN_REASONING_PREFIX):
+        return text.removeprefix(PLAIN_REASONING_PREFIX)
+    parts = convert_content(reasoning.content or reasoning.summary, f"{param}.content")
+    return "\n\n".join(part for part in parts if isinstance(part, str))
 
 
 def _check_reference(history: History, items: list[JsonObject], index: int) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from mlxchat.api.errors import ApiError
 from mlxchat.api.fields import JsonObject
 from mlxchat.api.logprobs import describe_logprobs
-from mlxchat.api.protocols.responses_request import REASONING_ID_PREFIX
+from mlxchat.api.protocols.responses_request import PLAIN_REASONING_PREFIX, REASONING_ID_PREFIX
 from mlxchat.api.request_builder import ApiRequest
 from mlxchat.api.response_builder import (
     KEEP_ALIVE_COMMENT,
@@ -21,6 +21,7 @@ from mlxchat.core.chat import ToolCall, Usage
 from mlxchat.core.errors import ErrorCode
 from mlxchat.core.events import TokenLogprob
 
+_ENCRYPTED_CONTENT = "reasoning.encrypted_content"
 # By the type of a text part: the item's list that holds it, and the names of its events.
 _PART_LAYOUTS = {
     "output_text": ("content", "content_part", "output_text"),
@@ -72,10 +73,14 @@ class ResponsesBuilder(ResponseBuilder):
         part = self._describe_part(block)
         list_name, part_event, text_event = _PART_LAYOUTS[part["type"]]
         fields = {key: part[key] for key in ("text", "logprobs") if key in part}
+        item_fields: JsonObject = {list_name: [part]}
+        body = self.request.body
+        if block.kind == "reasoning" and (not body.store or _ENCRYPTED_CONTENT in body.include):
+            item_fields["encrypted_content"] = PLAIN_REASONING_PREFIX + part["text"]
         return (
             self._encode_part_event(f"{text_event}.done", list_name, **fields)
             + self._encode_part_event(f"{part_event}.done", list_name, part=part)
-            + self._finish_item({list_name: [part]}, choice.is_cut_off)
+            + self._finish_item(item_fields, choice.is_cut_off)
         )
 
     def encode_tool_call(self, choice: Choice, call: ToolCall) -> bytes:
