@@ -39,8 +39,8 @@ _NEUTRAL_VALUES: dict[str, tuple[Any, ...]] = {
     "logit_bias": ({}, []),
     "best_of": (1,),
     "modalities": (["text"],),
-    **dict.fromkeys(("typical_p", "tfs_z", "repeat_penalty", "repetition_penalty"), (1,)),
-    **dict.fromkeys(("frequency_penalty", "presence_penalty", "logprobs", "top_logprobs"), (0,)),
+    **dict.fromkeys(("typical_p", "tfs_z"), (1,)),
+    **dict.fromkeys(("logprobs", "top_logprobs"), (0,)),  # in a protocol that has none
     **dict.fromkeys(("mirostat", "top_a", "min_tokens", "xtc_probability", "dry_multiplier"), (0,)),
     **dict.fromkeys(("echo", "ignore_eos", "use_beam_search", "background"), (False,)),
     **dict.fromkeys(("suffix", "grammar", "guided_regex", "guided_grammar"), ("",)),
@@ -67,6 +67,8 @@ def decode_body(
     for name, value in fields.items():
         if cause := find_depth_error(value):
             raise create_request_error(name, f"Invalid '{name}': {cause}.")
+    if "repeat_penalty" in fields:  # llama-server's name
+        fields.setdefault("repetition_penalty", fields.pop("repeat_penalty"))
     settings = {
         key: _convert_sampling_value(key, name, fields.pop(name))
         for key, name in SAMPLING_FIELDS.items()

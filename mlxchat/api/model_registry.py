@@ -23,6 +23,7 @@ class ModelRegistry:
         self._default_id: str | None = None
         self._names_by_id: dict[str, str] = {}  # the values are repos and absolute directories
         self._ids_by_size: dict[str, str] = {}
+        self._has_listed = False
         self._backends: dict[str, Backend] = {}
         self._context_lengths: dict[str, int | None] = {}
 
@@ -53,14 +54,16 @@ class ModelRegistry:
     async def find_id(self, requested_id: str | None) -> str:
         """A model on disk takes precedence over an alias."""
         name = (requested_id or "")[:_MAX_ID_LENGTH]
-        if not (model_id := self._get_id(name)):
+        target = self._find_alias_target(name)
+
+        def resolve_name() -> str | None:
+            return self._get_id(name) or (None if target is None else self._get_id(target))
+
+        if not self._has_listed or not resolve_name():
             await self._refresh_model_ids()
-            model_id = self._get_id(name)
-        if not model_id and (target := self._find_alias_target(name)) is not None:
-            model_id, name = self._get_id(target), target
-        if not model_id:
+        if not (model_id := resolve_name()):
             raise UserError(
-                f"There is no model '{name}' on disk. /v1/models lists them, and 'mlxchat models "
+                f"There is no model '{target or name}' on disk. /v1/models lists them, and 'mlxchat models "
                 "pull NAME' downloads another. 'mlxchat serve --model-alias NAME' answers a "
                 "request for NAME with the default model.",
                 ErrorCode.MODEL_NOT_FOUND,
@@ -106,6 +109,7 @@ class ModelRegistry:
             if entry.size and (entry.size not in ids_by_size or model_id == self._default_id):
                 ids_by_size[entry.size] = model_id
         self._names_by_id, self._ids_by_size = names_by_id, ids_by_size
+        self._has_listed = True
 
     def _list_downloaded(self) -> list[ModelListEntry]:
         self._machine = self._machine or detect_machine()

@@ -49,7 +49,7 @@ def convert_limits(
 
 def build_requests(api_request: ApiRequest, defaults: Settings) -> list[GenerationRequest]:
     """One request for each choice. They have no cache key, so they share caches by prefix."""
-    settings, prefix = replace(defaults, **{"seed": None} | api_request.settings), None
+    settings, prefix = replace(replace(defaults, seed=None), **api_request.settings), None
     if continuation := api_request.continuation:
         prefix = continuation.prefix if continuation.prefix != AssistantPrefix() else None
         if continuation.is_reasoning_closed and not continuation.prefix.answer:

@@ -242,3 +242,10 @@ async def test_image_from_a_tool_becomes_a_note_for_model_and_client(api, engine
     assert notice["kind"] == "content_omitted" and "image_url" in notice["text"]
     for message in engine_requests[0].messages[2:]:
         assert "'image_url' was left out" in message["content"]
+
+
+async def test_penalties_reach_the_sampler(api, engine_requests):
+    await api.complete_chat(presence_penalty=0.5, frequency_penalty=-0.1, repeat_penalty=1.1)
+    sampling = engine_requests[0].sampling
+    penalties = sampling.presence_penalty, sampling.frequency_penalty, sampling.repetition_penalty
+    assert penalties == (0.5, -0.1, 1.1)

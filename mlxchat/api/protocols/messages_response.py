@@ -32,7 +32,9 @@ class MessagesBuilder(ResponseBuilder):
         return _encode("message_start", message=message)
 
     def encode_block_start(self, choice: Choice, block: TextBlock) -> bytes:
-        content = _describe_block(block) | ({"signature": ""} if block.kind == "reasoning" else {})
+        content = _describe_block(block)
+        if block.kind == "reasoning":
+            content["signature"] = ""
         return _encode_block_event("start", choice, content_block=content)
 
     def encode_text(
