@@ -21,6 +21,7 @@ def list_commands(model):
         ("mlxchat", "bench", "--model", model),
         ("benchmarks.programs", "--model", model),
         ("benchmarks.api", "--model", model),
+        ("benchmarks.protocols", "--model", model, "--runs", "11"),
         ("benchmarks.agent",),
         ("benchmarks.architectures",),
         ("benchmarks.draft_model",),

@@ -63,9 +63,9 @@ class ModelRegistry:
             await self._refresh_model_ids()
         if not (model_id := resolve_name()):
             raise UserError(
-                f"There is no model '{target or name}' on disk. /v1/models lists them, and 'mlxchat models "
-                "pull NAME' downloads another. 'mlxchat serve --model-alias NAME' answers a "
-                "request for NAME with the default model.",
+                f"There is no model '{target or name}' on disk. /v1/models lists them, and "
+                "'mlxchat models pull NAME' downloads another. 'mlxchat serve --model-alias NAME' "
+                "answers a request for NAME with the default model.",
                 ErrorCode.MODEL_NOT_FOUND,
             )
         return model_id
