@@ -19,6 +19,8 @@ from mlxchat.core.events import (
     TextReclassified,
     VoteFinished,
 )
+from mlxchat.generation.stopping import ZERO_BUDGET
+from mlxchat.utils.formatting import truncate_text
 from mlxchat.utils.sanitize import escape_control_characters, sanitize_line
 
 if TYPE_CHECKING:
@@ -68,13 +70,14 @@ class EventPrinter:
                 self.print_progress(event)
             case ModelInfo(should_report_reason=True):
                 self.print_notice(event.reason)
-            case Notice():
+            case Notice() if event != ZERO_BUDGET:  # the user chose that
                 self.print_notice(event.text)
             case ToolCall():
                 self.end_line()
-                self.print_notice(_truncate_notice(f"calling {event.name} {event.arguments}"))
+                text = f"calling {event.name} {event.arguments}"
+                self.print_notice(truncate_text(text, MAX_TOOL_NOTICE_LENGTH))
             case ToolResult(failed=True):
-                self.print_notice(_truncate_notice(event.text))
+                self.print_notice(truncate_text(event.text, MAX_TOOL_NOTICE_LENGTH))
 
     def print_sample_event(self, event: Event) -> None:
         """With several samples, no text is printed until the vote has selected one."""
@@ -86,7 +89,7 @@ class EventPrinter:
                     elif isinstance(part, Text):
                         self._print_answer(part.text)
                     elif isinstance(part, Notice):
-                        self.print_notice(part.text)
+                        self.print_event(part)
             case ReasoningDelta() | AnswerDelta():
                 self._show_token_count(event.tokens)
             case Progress() | ModelInfo():
@@ -179,7 +182,3 @@ class EventPrinter:
 
                     self._math_renderer = MathStreamRenderer(shutil.get_terminal_size().columns)
             write_text(stream, self._math_renderer.feed(text) if self._math_renderer else text)
-
-
-def _truncate_notice(text: str) -> str:
-    return text if len(text) <= MAX_TOOL_NOTICE_LENGTH else text[: MAX_TOOL_NOTICE_LENGTH - 1] + "…"

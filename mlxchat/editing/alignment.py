@@ -17,7 +17,7 @@ _WORD = re.compile(r"\w\w")
 
 class Alignment(NamedTuple):
     lines: range  # of the file, which the block replaces
-    matched_count: int
+    score: int  # an equal line counts twice as much as a setting of the same name
     has_equal_line: bool  # otherwise only the names of settings match
 
 
@@ -35,7 +35,7 @@ def align_block(lines: Sequence[str], block: Sequence[str], scope: range) -> Ali
     # The block is the whole scope if it is nearly as long, or begins and ends as the scope does.
     has_both_ends = first.a <= first.b and len(old) - last.a <= len(new) - last.b
     if len(new) >= len(old) * (0.5 if has_both_ends else 0.9):
-        return Alignment(scope, sum(match.size for match in matches), has_equal_line)
+        return Alignment(scope, _compute_score(matches, old, new), has_equal_line)
     cluster = _find_cluster(matches[:-1], anchors)
     first, last, matched_count = cluster[0], cluster[-1], sum(match.size for match in cluster)
     start = first.a - _count_similar_lines(old[: first.a][::-1], new[: first.b][::-1])
@@ -45,7 +45,12 @@ def align_block(lines: Sequence[str], block: Sequence[str], scope: range) -> Ali
     similar_count = matched_count + first.a - start + end - old_end
     if not is_enclosed and similar_count * 2 <= len(new):
         return None
-    return Alignment(range(indices[start], indices[end - 1] + 1), matched_count, has_equal_line)
+    replaced = range(indices[start], indices[end - 1] + 1)
+    return Alignment(replaced, _compute_score(cluster, old, new), has_equal_line)
+
+
+def _compute_score(matches: list[Match], old: list[str], new: list[str]) -> int:
+    return sum(1 + (old[a + i] == new[b + i]) for a, b, size in matches for i in range(size))
 
 
 def _get_key(line: str) -> str:

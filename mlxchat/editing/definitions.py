@@ -108,7 +108,8 @@ class DefinitionMerger:
         for unit, block_unit in (file_units[0], block_units[0]), (file_units[-1], block_units[-1]):
             if unit in absent and (unit.is_definition or block_unit.is_definition):
                 return False
-        if any(self._is_still_used(unit) for unit in absent):
+        is_excerpt = _count_lines(absent) > 2 * _count_lines(block_units)
+        if is_excerpt or any(self._is_still_used(unit) for unit in absent):
             return False
         new_count = sum(unit.kind is Kind.VARIABLE for unit in block_units)
         is_much_absent = any(unit.is_definition for unit in absent) or (
@@ -227,6 +228,10 @@ def _find_units_in(units: list[Unit], scope: range) -> Iterator[Unit]:
             yield unit
         elif unit.start < scope.stop and unit.end > scope.start:
             yield from _find_units_in(unit.children, scope)
+
+
+def _count_lines(units: list[Unit]) -> int:
+    return sum(unit.end - unit.header for unit in units)
 
 
 def _has_methods(unit: Unit) -> bool:

@@ -17,8 +17,8 @@ _CODE_NOUN = (
 # These mean an omission wherever they stand.
 _CERTAIN_MARK = re.compile(
     rf"{_ELLIPSIS}"
-    rf"|(?:the )?(?:rest|remainder) of (?:\S+ ){{0,3}}{_CODE_NOUN}\b"
-    r"|(?:the )?(?:rest|remainder) (?:\w+ )?(?:unchanged|the same)"
+    rf"|(?:the )?(?:rest|remainder) of (?:\S+ ){{0,3}}{_CODE_NOUN}\b\W*(?:\w+\b\W*){{0,5}}$"
+    r"|(?:the )?(?:rest|remainder) (?:\w+ )?(?:unchanged|the same)|same as before\W*$"
     r"|(?:keep |your |all |the )*(?:existing|other|remaining|previous|original|same) (?:\S+ ){0,2}"
     rf"{_CODE_NOUN}\W*(?:$|(?:\w+ )?(?:here|unchanged|omitted|the same|as before|as is)\b)"
     r"|.{0,12}(?:其余|其他|其它|原有|现有|剩余).{0,12}(?:不变|省略|同上|相同)|(?:此处|以下)?省略",

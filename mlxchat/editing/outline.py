@@ -7,6 +7,7 @@ import enum
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from pygments.token import Comment, String
 
@@ -86,6 +87,19 @@ class Outline:
             sum(map(line.count, "([{")) - sum(map(line.count, ")]}")) for line in self.code
         ]
         self.units = self._parse_units(0, len(self.code), 0)
+
+    @property
+    def is_fragment(self) -> bool:
+        """Whether the text begins or ends inside a statement, as an excerpt may."""
+        indices = [index for index, code in enumerate(self.code) if code]
+        if not indices:
+            return False
+        indents = [len(get_indent(self.lines[index])) for index in indices]
+        depths = list(accumulate(self._depth_changes))
+        is_open = (
+            self.code[indices[-1]].endswith(":") or len(self.code) in self._string_line_indices
+        )
+        return is_open or depths[-1] != 0 or min(depths) < 0 or indents[0] > min(indents)
 
     def iterate_units(self, units: Sequence[Unit] | None = None) -> Iterator[Unit]:
         for unit in self.units if units is None else units:

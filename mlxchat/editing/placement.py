@@ -1,6 +1,7 @@
 """Decides which lines of a file a block of plain code replaces."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePath
 
@@ -18,6 +19,7 @@ from mlxchat.editing.outline import Outline
 from mlxchat.editing.text_file import LineEdit
 from mlxchat.markup.lexers import find_file_language, find_lexer, is_file_language
 
+_MIN_COPY_LINE_COUNT, _MIN_COPIED_FRACTION = 20, 0.9
 _SHEBANG = re.compile(r"#!.*?\b(python|bash|sh|zsh|ruby|perl|node)")
 
 
@@ -32,10 +34,12 @@ class BlockPlacer:
     def place_block(self, block: Sequence[str], language: str) -> Placement:
         if not self._all_lines:
             return Placement([LineEdit(0, len(self._lines), block)], "")
+        if scope := next((s for s in self._scopes if self._is_near_copy(s, block)), None):
+            return self.replace_lines(scope, block)
         file_language = self._get_file_language() or language
         block_outline = Outline(block, file_language)
         file_outline = Outline(self._lines, file_language) if block_outline.units else None
-        if file_outline:
+        if file_outline and not block_outline.is_fragment:
             merger = DefinitionMerger(file_outline, block_outline, self._name, self._scopes)
             if merger.has_matches:
                 return self._place_definitions(merger, block)
@@ -52,6 +56,12 @@ class BlockPlacer:
         lines = restore_indent(block, self._lines[indices.start : indices.stop])
         description = "the whole file" if is_whole else format_lines(indices)
         return Placement([LineEdit(indices.start, indices.stop, lines)], description)
+
+    def _is_near_copy(self, scope: range, block: Sequence[str]) -> bool:
+        lines = self._lines[scope.start : scope.stop]
+        if len(lines) < _MIN_COPY_LINE_COUNT or (lines[0], lines[-1]) != (block[0], block[-1]):
+            return False
+        return (Counter(lines) & Counter(block)).total() >= _MIN_COPIED_FRACTION * len(lines)
 
     def _place_definitions(self, merger: DefinitionMerger, block: Sequence[str]) -> Placement:
         if scope := next(filter(merger.is_whole_scope, self._scopes), None):
@@ -80,8 +90,8 @@ class BlockPlacer:
             before = range(scope.start, alignment.lines.start)
             for rest in before, range(alignment.lines.stop, scope.stop):
                 alignments += filter(None, [align_block(self._lines, block, rest)])
-        best_count = max((alignment.matched_count for alignment in alignments), default=0)
-        best = [alignment for alignment in alignments if alignment.matched_count == best_count]
+        best_score = max((alignment.score for alignment in alignments), default=0)
+        best = [alignment for alignment in alignments if alignment.score == best_score]
         if len(best) > 1:
             indices = sorted(alignment.lines.start for alignment in best)
             raise create_ambiguity_error("the block", self._name, indices)

@@ -115,6 +115,9 @@ class TargetFinder:
     def _find_named_path(self, block: CodeBlock) -> str | None:
         """From the fence's line, a comment on the first line, or the sentence before the block."""
         comment = PATH_COMMENT.fullmatch(block.code.partition("\n")[0][:300])
+        views = (view for target in self._targets.values() for view in target.views)
+        if comment and any(view.text.startswith(comment[0]) for view in views):
+            comment = None  # it is a line of the file, and may be an outdated name
         if names := _PATH_MENTION.findall(block.info[:300]) or (comment and [comment["path"]]):
             return str(names[0])
         mentions = dict.fromkeys(_PATH_MENTION.findall(block.introduction[-1000:]))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import json
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,7 @@ from mlxchat.core.events import (
 )
 from mlxchat.core.json_schema import read_json_schema
 from mlxchat.core.request import GenerationRequest
+from mlxchat.core.token_estimate import estimate_tokens
 from mlxchat.protocol.openai import convert_messages
 from mlxchat.session.autosave import Autosaver
 from mlxchat.session.backend_manager import BackendManager
@@ -106,6 +108,12 @@ class ChatSession:
     @property
     def model_info(self) -> ModelInfo | None:
         return self.backend_manager.info
+
+    @property
+    def context_length(self) -> int | None:
+        """A server reports its own limit, which the `context` setting may lower."""
+        info = self.active_backend_manager.info
+        return min(filter(None, (info and info.context, self.settings.context)), default=None)
 
     @property
     def capabilities(self) -> BackendCapabilities:
@@ -198,6 +206,12 @@ class ChatSession:
     async def count_tokens(self, attachments: Sequence[Attachment]) -> tuple[list[int], bool]:
         """Each file's count, and whether the counts are estimates."""
         return await count_attachments(await self._get_token_counter(), attachments)
+
+    async def estimate_fixed_tokens(self) -> int:
+        """What the system prompt and the tools add to every prompt."""
+        specs = await self.tool_registry.get_specs() if self.settings.tools else []
+        texts = [self.settings.system or "", *(json.dumps(spec.to_openai()) for spec in specs)]
+        return sum(map(estimate_tokens, texts))
 
     async def build_request(self, user_message: Message) -> GenerationRequest:
         """The request that sending `user_message` would make. Nothing is saved."""
@@ -294,10 +308,10 @@ class ChatSession:
 
     async def _get_token_counter(self) -> TokenCounter:
         manager = self.active_backend_manager
-        info = manager.info or await manager.load()
-        context_length = min(filter(None, (info.context, self.settings.context)), default=None)
+        if not manager.info:
+            await manager.load()
         is_remote = bool(self.settings.server)
-        return self._context_cache.get_counter(manager.backend, context_length, is_remote)
+        return self._context_cache.get_counter(manager.backend, self.context_length, is_remote)
 
     async def _create_prompt_builder(self, overrides: SettingsLayer | None = None) -> PromptBuilder:
         counter = await self._get_token_counter()

@@ -50,6 +50,11 @@ class ChatApp(App[None], inherit_bindings=False):
         with contextlib.suppress(SaveError):
             await self.workspace.close()
 
+    def watch_app_focus(self, has_focus: bool) -> None:
+        """Textual focuses nothing on a screen that opened while the terminal lacked focus."""
+        if has_focus and self.is_running and not self.screen.focused:
+            self.screen.focus_next()
+
     def key_ctrl_q(self) -> None:
         """Reached only from a dialog, which hides the chat screen's keys."""
         self._chat_screen.dispatcher.run_command("quit")

@@ -34,6 +34,7 @@ PRELOAD_DELAY_SECONDS = 0.2
 _DISPATCHER_MODULE = "mlxchat.tui.dispatcher"
 _RENDERER_MODULES = "markdown_layout", "plain_layout", "text_layout", "ticker"
 _REPETITION_HINT = Notification("The answer seems to be repeating. Esc stops it.")
+_ANSWER_REQUESTED_HINT = Notification("The model will answer without further thinking.")
 
 
 class ChatScreen(Screen[None], inherit_bindings=False):
@@ -133,7 +134,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         if Change.MESSAGES in change:
             self.view.display = bool(state.chat.messages)
             self._welcome.display = not state.chat.messages
-            self.view.show_chat(state.chat, state.session.active_reply, state.answer_preview)
+            self.view.show_chat(state.chat, state.session.active_reply, state.stream)
         if Change.INPUT in change:
             self._composer.show_input(state.input)
         if Change.COMPLETIONS in change:
@@ -146,10 +147,18 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         activities = [chat.state.activity for chat in self.workspace.background_chats]
         self._header.show_title(state.chat.title, list(filter(None, activities)))
         self._welcome.show_model(state.model_info)
-        is_repeating = state.stream and state.stream.is_repeating and not state.notification.text
-        self._banner.show_notification(_REPETITION_HINT if is_repeating else state.notification)
+        self._banner.show_notification(_select_notification(state))
         self._composer.show_labels(format_mode_title(state, view), format_key_hints(state, view))
         self._status_bar.show_status(state, view.selected_message)
+
+
+def _select_notification(state: ChatState) -> Notification:
+    if (stream := state.stream) and not state.notification.text:
+        if stream.is_repeating:
+            return _REPETITION_HINT
+        if stream.is_answer_requested:
+            return _ANSWER_REQUESTED_HINT
+    return state.notification
 
 
 async def _preload_renderers() -> None:

@@ -62,6 +62,8 @@ class StreamState(Struct):
     tokens_per_second: float = 0.0
     is_answering: bool = False  # its reasoning, if any, has ended
     is_repeating: bool = False
+    is_answer_requested: bool = False  # by Ctrl+G, until the answer begins
+    wait_start_time: float | None = None  # set while the model reads its prompt
     answer_preview: str | None = None  # LaTeX
 
 
@@ -76,6 +78,8 @@ class SessionView(Protocol):
     @property
     def model_info(self) -> ModelInfo | None: ...
     @property
+    def context_length(self) -> int | None: ...
+    @property
     def capabilities(self) -> BackendCapabilities: ...
     @property
     def has_save_error(self) -> bool: ...
@@ -88,6 +92,7 @@ class ChatState(Struct, eq=False):
     progress: Progress | None = STARTING
     stream: StreamState | None = None
     activity: Activity | None = None
+    fixed_tokens: int = 0  # of the system prompt and the tools, estimated
     is_unloaded: bool = False  # by the idle timeout
     _change_listeners: list[Callable[[Change], None]] = field(default_factory=list)
     _event_listeners: list[Callable[[Event], None]] = field(default_factory=list)
@@ -152,16 +157,16 @@ class ChatState(Struct, eq=False):
         self.notify()
 
 
-def count_context_tokens(chat: Chat, message_id: str | None) -> int:
+def count_context_tokens(state: ChatState, message_id: str | None) -> int:
     """The size of a prompt that ends with that message. A prompt excludes past reasoning.
 
     Only a finished reply records its prompt's size, so the messages after the last are estimated.
     """
     token_count = 0
     while message_id is not None:
-        message = chat.messages[message_id]
-        if (summary := chat.summaries.get(message_id)) and not summary.is_automatic:
-            return token_count + estimate_tokens(summary.text)
+        message = state.chat.messages[message_id]
+        if (summary := state.chat.summaries.get(message_id)) and not summary.is_automatic:
+            return token_count + estimate_tokens(summary.text) + state.fixed_tokens
         if usage := message.usage:
             token_count += usage.completion_tokens - usage.reasoning_tokens
             if usage.prompt_tokens:
@@ -170,4 +175,4 @@ def count_context_tokens(chat: Chat, message_id: str | None) -> int:
             texts = [message.text, *(f.text for f in message.attachments if not f.long_input)]
             token_count += sum(map(estimate_tokens, texts))
         message_id = message.parent
-    return token_count
+    return token_count + state.fixed_tokens

@@ -17,6 +17,18 @@ def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def format_elapsed_time(total_seconds: int) -> str:
+    minutes, seconds = divmod(total_seconds, 60)
+    return f"{minutes} min {seconds} s" if minutes else f"{seconds or '<1'} s"
+
+
+def truncate_text(text: str, width: int) -> str:
+    """`width` is in terminal cells."""
+    from rich.cells import cell_len, set_cell_size
+
+    return text if cell_len(text) <= width else set_cell_size(text, max(0, width - 1)) + "…"
+
+
 def format_progress(progress: Progress) -> str:
     """Such as "Downloading R1 7B · 8-bit: 2.0 GB of 8.1 GB (24%), 31 MB/s, 3 min left"."""
     label, done, total = sanitize_line(progress.label), progress.done, progress.total

@@ -305,6 +305,15 @@ CASES = {
         "base = area(width, height)\nreturn base * depth * 2",
         {"base * depth": "base * depth * 2"},
     ),
+    "excerpt that ends inside a function": Case(
+        "a.js",
+        JAVASCRIPT,
+        'export function add(a, b = 0) {\n  const brace = "}";',
+        {"(a, b)": "(a, b = 0)"},
+    ),
+    "file whose first line names another file": Case(
+        "a.py", f"# old.py\n{SMALL}", f"# old.py\n{SMALL.replace('argv', 'path')}"
+    ),
     "range": Case(
         "a.py:7-9",
         SCRIPT,

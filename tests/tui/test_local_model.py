@@ -91,7 +91,7 @@ async def test_each_stopping_criterion_closes_the_reasoning(models_directory):
 
         for commands, kind, expected_text in [
             (["/budget 20"], "think_budget", "budget of 20 tokens"),
-            (["/budget 0"], "think_budget", "without thinking"),
+            (["/budget 0"], "think_budget", "Eight."),
             (["/budget off", "/set max_tokens 64"], "near_limit", "limit of 64 tokens"),
             (["/set max_tokens default", "/set loop_guard on"], "loop", "was repeating"),
         ]:

@@ -12,6 +12,7 @@ from mlxchat.core.errors import UserError
 from mlxchat.interchange import exporter
 from mlxchat.storage.chat_store import ChatStore
 from mlxchat.utils.files import AlreadyExistsError
+from mlxchat.utils.formatting import truncate_text
 from mlxchat.utils.sanitize import encode_json, escape_control_characters, sanitize_line
 
 EXIT_PARTIAL_IMPORT = 3
@@ -46,10 +47,7 @@ def list_chats(query: tuple[str, ...], limit: int | None, as_json: bool) -> None
 
 
 def _truncate_to_terminal_width(line: str) -> str:
-    from rich.cells import cell_len, set_cell_size
-
-    width = shutil.get_terminal_size().columns
-    return line if cell_len(line) <= width else set_cell_size(line, width - 1) + "…"
+    return truncate_text(line, shutil.get_terminal_size().columns)
 
 
 @click.command("rm")

@@ -20,6 +20,8 @@ from mlxchat.markup.latex.typesetter import LayoutMode, typeset_rows
 MIN_STACKED_WIDTH = 36
 
 _BOX_MARKER = re.compile(f"[{BOX_OPEN}{BOX_CLOSE}]")
+# Text such as "write formulas as $...$" is about the delimiters.
+_PLACEHOLDER = re.compile(r"\s*(\\\w+\{)?\s*(\.{2,}|…+|。{3})\s*\}?\s*")
 _NUMERIC_FRACTION = re.compile(r"(\\boxed\{)?\s*-?\\[dt]?frac\{\d+\}\{\d+\}\s*(?(1)\})\.?")
 
 
@@ -43,6 +45,8 @@ def render_unicode(
     `max_width`, is two-dimensional where that fits. A line that still exceeds `max_width` is
     independent of the other lines, so the caller can wrap it.
     """
+    if _PLACEHOLDER.fullmatch(latex):
+        return None
     try:
         formula = parse_latex(latex)
         if not is_display:

@@ -18,6 +18,7 @@ from mlxchat.core.events import (
     ReasoningDelta,
     RepetitionSuspected,
     ReplyStarted,
+    Stage,
 )
 from mlxchat.session.context.attachments import LongInputError
 from mlxchat.session.session import ChatSession, EventStream
@@ -87,6 +88,8 @@ class GenerationController:
     def end_reasoning(self) -> None:
         self._session.end_reasoning()
         self._is_end_reasoning_pending = True  # the request may not have started yet
+        if self._state.stream:
+            self._state.stream.is_answer_requested = True
 
     async def request_approval(self, request: "ApprovalRequest") -> "Approval":
         from mlxchat.tui.dialogs.tools import ApprovalDialog
@@ -154,7 +157,8 @@ class GenerationController:
         self._reply_started.set()
         if not self._session.has_save_error:
             state.clear_notification()
-        stream.initial_context_tokens = count_context_tokens(state.chat, reply.id)
+        stream.initial_context_tokens = count_context_tokens(state, reply.id)
+        stream.wait_start_time = time.monotonic()
         state.notify(Change.CHAT)
 
     def _handle_event(self, event: Event, stream: StreamState) -> None:
@@ -176,7 +180,12 @@ class GenerationController:
             stream.is_repeating = True
             self._state.notify()
         else:
-            stream.is_answering &= not isinstance(event, ToolResult)
+            if isinstance(event, ToolResult):
+                stream.is_answering, stream.wait_start_time = False, time.monotonic()
+            elif isinstance(event, Progress) and event.stage is Stage.PREFILL:
+                stream.initial_context_tokens = event.total - stream.token_count
+            elif isinstance(event, Notice) and stream.token_count:
+                stream.is_answer_requested = False  # the notice says what became of the request
             self._state.set_progress(event if isinstance(event, Progress) else None)
 
     async def _probe_capabilities(self) -> None:
@@ -192,7 +201,9 @@ class GenerationController:
         if not stream.token_count:
             self._first_token_time = now
         stream.token_count += delta.tokens
+        stream.wait_start_time = None
         was_answering, stream.is_answering = stream.is_answering, isinstance(delta, AnswerDelta)
+        stream.is_answer_requested &= not stream.is_answering
         is_status_stale = now - self._status_time > STATUS_INTERVAL_SECONDS
         if is_status_stale or self._state.progress or was_answering != stream.is_answering:
             self._status_time, elapsed = now, now - self._first_token_time

@@ -203,6 +203,10 @@ class ModelController:
             raise
         if session.settings.idle_minutes and not session.settings.server:
             self._idle_timer.start(session.settings.idle_minutes * 60)
+        fixed_tokens = await session.estimate_fixed_tokens()
+        if fixed_tokens != state.fixed_tokens:
+            state.fixed_tokens = fixed_tokens
+            state.notify()
         await self._prefetch_input()
 
     async def _prefetch_input(self) -> None:

@@ -3,6 +3,7 @@
 import pytest
 
 from mlxchat.core.chat import Attachment, Chat, Message, Notice, Reasoning, Text, ToolCall
+from mlxchat.generation.stopping import ZERO_BUDGET
 from mlxchat.tui.widgets.transcript import wrapping
 from mlxchat.tui.widgets.transcript.message_layout import LayoutContext, MessageLayout
 from tests.support.idle import wait_until_idle
@@ -15,6 +16,33 @@ async def test_user_message_renders_formulas_and_keeps_all_else():
     )
     async with open_view(chat) as app:
         assert app.lines[2:6] == ["  Is x² **odd**?", "", "", "    `\\(y\\)` C:\\a\\.b"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "用 $...$ 写公式",
+        "用 $$…$$ 或 $公式$",
+        r"Use \(...\) and \[ ... \], not $formula$",
+        r"Put it in \boxed{...}, as \boxed{answer} or \boxed{}",
+    ],
+)
+async def test_user_message_about_delimiters_is_shown_as_typed(text):
+    add_turn(chat := Chat(), Text("Yes."), user_text=text)
+    async with open_view(chat) as app:
+        assert app.lines[2] == f"  {text}"
+
+
+async def test_a_narrow_window_gives_the_answer_its_width():
+    add_turn(chat := Chat(), Reasoning("Hm.", 3, 2), Text("word " * 20))
+    async with open_view(chat, size=(50, 24)) as app:
+        assert app.lines[4:7] == ["  ▸ Thought · 2 s · 3 tokens", "", "  " + "word " * 8 + "word"]
+
+
+async def test_a_budget_of_zero_is_no_warning():
+    add_turn(chat := Chat(), ZERO_BUDGET, Text("Yes."), Notice("length", "Cut off."))
+    async with open_view(chat) as app:
+        assert "budget" not in app.text and "Cut off." in app.text
 
 
 async def test_long_paste_is_folded_but_copied_whole():

@@ -4,6 +4,7 @@ import pytest
 
 from mlxchat.core.chat import Chat, Reasoning, Text
 from mlxchat.core.events import AnswerPreview
+from mlxchat.tui.state import StreamState
 from mlxchat.tui.widgets.transcript import ticker
 from tests.support.transcript import add_turn, create_numbered_lines, open_view
 
@@ -84,16 +85,22 @@ async def test_end_key_makes_a_scrolled_pane_follow_again():
 async def test_provisional_answer_is_shown_until_withdrawn_or_answered():
     reply = add_turn(chat := Chat(), Reasoning(create_numbered_lines("idea", 99)))
     async with open_view(chat, reply) as app:
-        app.view.show_event(AnswerPreview(r"\frac{3}{4}"))
+        app.view.show_chat(chat, reply, stream := StreamState())
+
+        def show_preview(answer):
+            stream.answer_preview = answer
+            app.view.show_event(AnswerPreview(answer))
+
+        show_preview(r"\frac{3}{4}")
         assert "Answer so far: 3/4" in app.lines[4]
         assert "It may change. /accept or Tab takes it now." in app.lines[5]
         app.view.show_chat(Chat())
-        app.view.show_chat(chat, reply, r"\frac{3}{4}")
+        app.view.show_chat(chat, reply, stream)
         app.view.toggle_reasoning()
         assert "Why?" in app.text and "Answer so far: 3/4" in app.text
-        app.view.show_event(AnswerPreview(None))
+        show_preview(None)
         assert "/accept" not in app.text
-        app.view.show_event(AnswerPreview("\\nosuch\x1b"))
+        show_preview("\\nosuch\x1b")
         assert "Answer so far: \\nosuch␛" in app.text
         reply.parts.append(answer := Text(""))
         await app.stream_text(answer, "Done.")

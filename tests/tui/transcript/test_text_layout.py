@@ -44,7 +44,7 @@ builder_types = st.sampled_from(
         MarkdownRowBuilder,
         MarkdownRowBuilder,
         PlainRowBuilder,
-        partial(PlainRowBuilder, keep_blank_lines=True),
+        partial(PlainRowBuilder, is_user_text=True),
     ]
 )
 

@@ -1,5 +1,6 @@
 """The rows around a message's text: tool calls, notices, attachments, versions and status."""
 
+import time
 from typing import NamedTuple
 
 from rich.cells import cell_len
@@ -12,12 +13,13 @@ from mlxchat.tui.widgets.transcript.wrapping import (
     Row,
     Span,
     create_decoration_span,
-    truncate_text,
     wrap_spans,
 )
+from mlxchat.utils.formatting import format_elapsed_time, truncate_text
 from mlxchat.utils.sanitize import sanitize_line
 
 PLACEHOLDER_ROW = Row((create_decoration_span("…", "muted"),))
+MIN_DISPLAYED_WAIT_SECONDS = 2
 _UNFINISHED_LABELS = {"stopped": "Stopped.", "interrupted": "Interrupted."}
 
 
@@ -68,6 +70,14 @@ def create_notice_rows(notice: Notice, width: int, is_expanded: bool = False) ->
     span = Span(text, "muted italic")._replace(click_target=notice)
     rows = _wrap_with_marker(marker, [span], width)
     return rows + _create_quoted_rows([Span(notice.detail)], width) if is_expanded else rows
+
+
+def create_waiting_row(start_time: float | None) -> Row:
+    seconds = 0 if start_time is None else time.monotonic() - start_time
+    if seconds < MIN_DISPLAYED_WAIT_SECONDS:
+        return PLACEHOLDER_ROW
+    text = f"… waiting for the model · {format_elapsed_time(int(seconds))}"
+    return Row((create_decoration_span(text, "muted"),))
 
 
 def create_finish_rows(finish_reason: FinishReason, width: int) -> list[Row]:

@@ -20,6 +20,8 @@ from mlxchat.tui.widgets.transcript.wrapping import (
 _STYLES_BY_TAG = {"strong": "bold", "em": "italic", "s": "strike", "a": "link"}
 _MARKUP_CHARACTER = re.compile(r"[\\$*_~`\[<]")
 _REFERENCE_LINK = re.compile(r"(?<![A-Za-z0-9_\]])\[([^][]+)\]\[([^][]*)\]")
+# As in "use $formula$", where the delimiters are the subject and must stay visible.
+_WORDS = re.compile(r"(\\boxed\{)?([a-z ]{4,}|LaTeX|[\u4e00-\u9fff]+)(?(1)\})")
 _DISPLAY_INDENT = create_decoration_span("    ")
 
 
@@ -33,9 +35,11 @@ def create_markdown_spans(
     return list(_convert_tokens(tokens, style, references, width))
 
 
-def create_plain_spans(text: str, style: str, width: int) -> list[Span]:
+def create_plain_spans(text: str, style: str, width: int, is_user_text: bool = False) -> list[Span]:
     spans, position = [], 0
     for formula in find_formulas(text) if may_contain_formula(text) else ():
+        if is_user_text and _WORDS.fullmatch(formula.latex.strip()):
+            continue
         source = text[formula.start : formula.end]
         spans.append(Span(text[position : formula.start], style))
         spans += create_formula_spans(

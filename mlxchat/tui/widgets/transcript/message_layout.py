@@ -6,6 +6,8 @@ from itertools import accumulate, groupby
 from typing import Any, NamedTuple, TypeVar
 
 from mlxchat.core.chat import Message, Notice, Part, Reasoning, Text, ToolCall, ToolResult
+from mlxchat.generation.stopping import ZERO_BUDGET
+from mlxchat.tui.state import StreamState
 from mlxchat.tui.widgets.transcript import annotations
 from mlxchat.tui.widgets.transcript.deferred_layout import BuilderSpec, DeferredLayout
 from mlxchat.tui.widgets.transcript.folding import (
@@ -60,7 +62,7 @@ class MessageLayout:
         self.summary: Notice | None = None  # of the chat up to this message
         self.version = (1, 1)  # the number and the count
         self.model_label = ""
-        self.answer_preview: str | None = None  # LaTeX
+        self.stream = StreamState()  # while `is_streaming`
         self.is_streaming = False
         self.is_stale = True
         self.sections: list[SectionLayout] = []
@@ -183,7 +185,7 @@ class MessageLayout:
             section = SectionLayout(width)
             sections.append(section)
             is_reasoning_streaming = reasoning is not None and reasoning is streaming_part
-            answer = self.answer_preview if is_reasoning_streaming else None
+            answer = self.stream.answer_preview if is_reasoning_streaming else None
             if reasoning:
                 reserved_height = (
                     2 * bool(footer_rows) + 3 * bool(answer)
@@ -197,8 +199,8 @@ class MessageLayout:
         if not self.is_streaming:
             finish_reason = self.message.finish_reason
             section.add_rows(annotations.create_finish_rows(finish_reason, section.text_width))
-        elif not section.height:
-            section.add_rows([annotations.PLACEHOLDER_ROW])
+        elif not section.height or self.stream.wait_start_time is not None:
+            section.add_rows([annotations.create_waiting_row(self.stream.wait_start_time)])
         section.add_rows(footer_rows)
         return sections
 
@@ -325,6 +327,8 @@ def _group_by_reasoning(parts: list[Part]) -> list[tuple[Reasoning | None, list[
     groups: list[tuple[Reasoning | None, list[Part]]] = [(None, [])]
     for part in parts:
         if isinstance(part, Reasoning | Text) and (not part.text or part.text.isspace()):
+            continue
+        if isinstance(part, Notice) and part == ZERO_BUDGET:  # the user chose it
             continue
         reasoning, other_parts = groups[-1]
         if not isinstance(part, Reasoning):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from mlxchat.core.chat import Reasoning
 from mlxchat.tui.widgets.transcript.deferred_layout import BuilderSpec, DeferredLayout
 from mlxchat.tui.widgets.transcript.wrapping import Row, create_decoration_span
+from mlxchat.utils.formatting import format_elapsed_time
 
 if TYPE_CHECKING:
     from mlxchat.tui.widgets.transcript.ticker import Ticker
@@ -30,10 +31,9 @@ class ReasoningPane:
     def create_heading_rows(self, is_expanded: bool) -> list[Row]:
         """The title, the duration and the token count, each at most 14 cells wide."""
         token_count = self.reasoning.tokens
-        minutes, seconds = divmod(round(self.reasoning.seconds), 60)
         statistics = []
         if self.reasoning.seconds or self.is_streaming:
-            statistics.append(f"{minutes} min {seconds} s" if minutes else f"{seconds or '<1'} s")
+            statistics.append(format_elapsed_time(round(self.reasoning.seconds)))
         if token_count:
             number = f"{token_count // 1000}k" if token_count >= 10_000 else str(token_count)
             prefix = "~" * self.is_token_count_estimated

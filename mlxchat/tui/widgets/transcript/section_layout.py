@@ -10,8 +10,8 @@ from mlxchat.tui.widgets.transcript.wrapping import (
     SPACER_ROW,
     Row,
     create_decoration_span,
-    truncate_text,
 )
+from mlxchat.utils.formatting import truncate_text
 
 COLLAPSED_PANE_WIDTH = 14
 # The minimum content widths at which the pane is beside the text and not above it.

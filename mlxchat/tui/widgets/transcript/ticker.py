@@ -6,7 +6,8 @@ from time import monotonic
 from mlxchat.markup.math_delimiters import scan_paragraph
 from mlxchat.tui.widgets.transcript.annotations import PLACEHOLDER_ROW
 from mlxchat.tui.widgets.transcript.inline import create_markdown_spans
-from mlxchat.tui.widgets.transcript.wrapping import Row, Span, truncate_text, wrap_spans
+from mlxchat.tui.widgets.transcript.wrapping import Row, Span, wrap_spans
+from mlxchat.utils.formatting import truncate_text
 
 MAX_ROWS = 3
 MIN_HOLD_SECONDS = 1.0

@@ -1,6 +1,7 @@
 """The widget that displays a chat, through Textual's Line API."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from textual.strip import Strip
 
 from mlxchat.core.chat import Chat, Message, Notice, Reasoning, ToolCall
 from mlxchat.core.events import AnswerPreview, Event, ReplyStarted
+from mlxchat.tui.state import StreamState
 from mlxchat.tui.timer import OneShotTimer
 from mlxchat.tui.widgets.transcript.annotations import VersionStep
 from mlxchat.tui.widgets.transcript.folding import FoldToggle
@@ -81,7 +83,7 @@ class TranscriptView(ScrollView, can_focus=False):
         self,
         chat: Chat,
         streaming_message: Message | None = None,
-        answer_preview: str | None = None,
+        stream: StreamState | None = None,
     ) -> None:
         """Display the chat's active branch."""
         index, offset = self._get_anchor(self._top)
@@ -89,7 +91,7 @@ class TranscriptView(ScrollView, can_focus=False):
         layouts = self._messages.layouts
         self._streaming_layout = next((layout for layout in layouts if layout.is_streaming), None)
         if layout := self._streaming_layout:
-            layout.answer_preview = answer_preview
+            layout.stream = stream or StreamState()
         if chat is not self._chat:
             self._chat, self._is_following, self._search = chat, True, None
             self._messages.set_highlight(None)
@@ -97,6 +99,7 @@ class TranscriptView(ScrollView, can_focus=False):
         if self._messages.find_index(self.selected_message) is None:
             self.selected_message = None
         self._draw_viewport(min(index, len(layouts)), offset)
+        self._schedule_ticker_update()
 
     def show_event(self, event: Event) -> None:
         """`event` is of the streaming reply. The deltas between two frames are drawn together."""
@@ -105,7 +108,6 @@ class TranscriptView(ScrollView, can_focus=False):
             self.select_message(None)
             self.follow_output()
         elif isinstance(event, AnswerPreview) and (layout := self._streaming_layout):
-            layout.answer_preview = event.answer
             self._redraw_message(layout)
         elif self.is_running:
             self._frame_timer.start(1 / FRAMES_PER_SECOND)
@@ -292,10 +294,12 @@ class TranscriptView(ScrollView, can_focus=False):
             self._schedule_ticker_update()
 
     def _schedule_ticker_update(self) -> None:
-        """The ticker must catch up even if the stream pauses."""
+        """The ticker must catch up, and the timer of a wait advance, while no event arrives."""
         pane = self._get_streaming_pane()
         delay = pane.ticker.get_update_delay(pane.reasoning.text) if pane and pane.ticker else None
-        if delay is not None:
+        if (layout := self._streaming_layout) and layout.stream.wait_start_time is not None:
+            delay = 1 - (time.monotonic() - layout.stream.wait_start_time) % 1
+        if delay is not None and self.is_running:
             self._ticker_timer.start(delay)
 
     def _show_ready_rows(self) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from rich.cells import cell_len, get_character_cell_size, set_cell_size
+from rich.cells import cell_len, get_character_cell_size
 
 from mlxchat.utils.sanitize import escape_control_characters
 
@@ -71,10 +71,6 @@ def create_decoration_span(text: str, style: str = "", click_target: object = No
 
 def measure_spans(spans: Sequence[Span]) -> int:
     return sum([cell_len(span.text) for span in spans])
-
-
-def truncate_text(text: str, width: int) -> str:
-    return text if cell_len(text) <= width else set_cell_size(text, max(0, width - 1)) + "…"
 
 
 def wrap_spans(spans: Iterable[Span], width: int) -> list[Row]:
