@@ -226,6 +226,17 @@ async def test_stop_string_does_not_apply_under_a_schema():
     assert "stop" not in server.requests[0]
 
 
+@pytest.mark.parametrize(
+    ("kind", "field"), [("vllm", "repetition_penalty"), ("llamacpp", "repeat_penalty")]
+)
+async def test_penalties_are_sent_under_the_names_of_the_server(kind, field):
+    penalties = {"presence_penalty": 1.5, "frequency_penalty": 0.2}
+    with MockServer(Reply("4"), kind=kind) as server:
+        await ask_server(server, repetition_penalty=1.1, **penalties)
+    sent = {key: value for key, value in server.requests[0].items() if "penalty" in key}
+    assert sent == penalties | {field: 1.1}
+
+
 async def test_only_given_sampling_values_are_sent():
     options = {"top_k": 20, "min_p": 0.05, "reasoning_effort": "low"}
     with MockServer(Reply("4"), Reply("4"), models=["qwen3"]) as server:

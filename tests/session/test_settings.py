@@ -73,7 +73,9 @@ def test_bits_override_saved_variant_but_not_named_repository():
 def test_saved_chat_keeps_its_sampling_and_new_chat_takes_models():
     resolver = create_resolver()
     saved = resolver.resolve_for_chat(create_saved_chat(model="other/model", temp=0.6, top_p=0.95))
-    assert saved.sampling == SamplingParams(0.6, 0.95, top_k=0, min_p=0)
+    assert saved.sampling == SamplingParams(0.6, 0.95, None, 0, 0, 0, 0, repetition_penalty=1)
+    penalized = create_saved_chat(model="other/model", temp=None, presence_penalty=1.5)
+    assert resolver.resolve_for_chat(penalized).sampling.presence_penalty == 1.5
     assert resolver.resolve_for_chat(Chat()).sampling == SamplingParams()
 
 

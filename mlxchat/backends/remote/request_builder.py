@@ -58,6 +58,8 @@ class RequestBuilder:
             "stop": list(self.stop_strings) or None,
             "reasoning_effort": chat_format.select_effort(request.reasoning_effort),
         }
+        if model.profile.server_type == "llamacpp":
+            body["repeat_penalty"] = body.pop("repetition_penalty")
         if request.tools and request.tool_choice != "none":
             body["tools"] = [tool.to_openai() for tool in request.tools]
         if request.response_schema is not None:
