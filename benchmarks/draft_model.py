@@ -1,14 +1,22 @@
 """A draft model on new text, beside mlx-lm's plain decoding and its own draft path.
 
-python -m benchmarks.draft_model [--model NAME] [--draft-model NAME] [--tokens N]
+python -m benchmarks.draft_model [--model NAME] [--draft-model NAME] [--tokens N] [--prompts N]
+
+The sides are timed over the same number of tokens. mlx-lm has its command's draft length.
 """
 
 import argparse
 from statistics import geometric_mean
 
+from mlx_lm.generate import setup_arg_parser
+
 from benchmarks.decode_simulation import COST_CURVES, interpolate_costs
 from benchmarks.model_files import DEFAULT_MODEL, get_model_directory
-from mlxchat.benchmark.speculation_benchmark import measure_peer_speed, run_with_drafter
+from mlxchat.benchmark.speculation_benchmark import (
+    compute_speeds,
+    run_with_drafter,
+    time_peer_tokens,
+)
 from mlxchat.benchmark.workloads import NEW_TEXT_PROMPTS, create_sampled_request
 from mlxchat.engine.engine import Engine
 
@@ -27,30 +35,32 @@ def main():
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--draft-model", default=DEFAULT_MODEL)
     parser.add_argument("--tokens", type=int, default=80)
+    parser.add_argument("--prompts", type=int, default=len(NEW_TEXT_PROMPTS))
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     draft_directory = get_model_directory(options.draft_model)
     engine = Engine(get_model_directory(options.model), 4096, draft_directory=draft_directory)
-    draft_model = engine.speculator.drafter.runner.model
-    run_with_drafter(engine, create_sampled_request("Describe a harbour.", 24))  # measures costs
+    peer_options = {"draft_model": engine.speculator.drafter.runner.model}
+    peer_options["num_draft_tokens"] = setup_arg_parser().get_default("num_draft_tokens")
+    warm_up_request = create_sampled_request("Describe a harbour.", 24)
+    run_with_drafter(engine, warm_up_request)
+    time_peer_tokens(engine, warm_up_request, 24, **peer_options)
     print("| prompt | tokens a pass | over mlx-lm | over its draft path | priced on an M4 Pro |")
     print("|---|---|---|---|---|")
     runs, ratios = [], []
-    for prompt in NEW_TEXT_PROMPTS:
+    for prompt in NEW_TEXT_PROMPTS[: options.prompts]:
         request = create_sampled_request(prompt, options.tokens, options.seed)
-        plain_speed = measure_peer_speed(engine, request, 8)  # it does not depend on the text
+        plain_times = time_peer_tokens(engine, request, options.tokens)
         runs.append(run := run_with_drafter(engine, request))
-        peer_speed = measure_peer_speed(
-            engine, request, options.tokens * 2 // 5, draft_model=draft_model
-        )
-        speed = run.token_count / run.seconds
+        peer_times = time_peer_tokens(engine, request, options.tokens, **peer_options)
+        speed, plain_speed, peer_speed = compute_speeds(run.token_times, plain_times, peer_times)
         ratios.append((speed / plain_speed, speed / peer_speed))
         print(format_row(prompt[:30], [run], *ratios[-1]), flush=True)
-    print(format_row("all ten", runs, *map(geometric_mean, zip(*ratios, strict=True))))
+    print(format_row("all", runs, *map(geometric_mean, zip(*ratios, strict=True))))
 
 
 def format_row(name, runs, plain_ratio, peer_ratio):
-    token_count = sum(run.token_count for run in runs)
+    token_count = sum(len(run.token_times) - 1 for run in runs)
     tokens_per_pass = token_count / sum(len(run.draft_lengths) for run in runs)
     priced_ratio = token_count / sum(map(compute_m4_pro_cost, runs))
     values = tokens_per_pass, plain_ratio, peer_ratio, priced_ratio

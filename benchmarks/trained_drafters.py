@@ -17,7 +17,7 @@ from pathlib import Path
 from benchmarks import wired_drafters
 from benchmarks.drafter_references import DFlashReference, VlmReference
 from benchmarks.model_files import DEFAULT_MODEL, get_model_directory
-from mlxchat.benchmark.speculation_benchmark import run_with_drafter
+from mlxchat.benchmark.speculation_benchmark import compute_speeds, run_with_drafter
 from mlxchat.benchmark.statistics import TABLE_HEADER, Comparison
 from mlxchat.benchmark.workloads import CODE, create_request
 from mlxchat.engine.engine import Engine
@@ -62,7 +62,7 @@ class Workloads:
 def measure_engine(engine, request, expected_tokens):
     run = run_with_drafter(engine, request)
     assert run.tokens == expected_tokens
-    return run.tokens_per_second
+    return compute_speeds(run.token_times)[0]
 
 
 def measure_peer(peer, block_size, engine, request, expected_tokens):
@@ -71,7 +71,7 @@ def measure_peer(peer, block_size, engine, request, expected_tokens):
         tokens.append(token)
         times.append(time.perf_counter())
     assert tokens == expected_tokens
-    return (len(tokens) - 1) / (times[-1] - times[0])
+    return compute_speeds(times)[0]
 
 
 def find_best_block_size(peer, engine, workloads, block_sizes):

@@ -1,12 +1,15 @@
 """Check mlxchat on this Mac with a real model: tier, download, chat, preview, stop, benchmark.
 
-Your chats and settings are not touched. The model stays in the Hugging Face cache.
+Then a second model shows whether a trained drafter's real weights are accepted, and what they gain.
+
+Your chats and settings are not touched. The models stay in the Hugging Face cache.
 """
 
 import argparse
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -23,21 +26,24 @@ from tests.support.processes import is_running
 GIB = 2**30
 MATH_QUESTION = "How many positive divisors does 2^4 * 3^2 * 35 have?"
 MATH_ANSWER = "60"
+DRAFTED_MODEL = "mlx-community/Qwen3.5-4B-MLX-4bit"
+MIN_ACCEPTANCE_PERCENT = 40  # a wiring mistake gives the same reply, but far fewer accepted tokens
 
 
-def run_mlxchat(*arguments, **environment):
-    """Returns the parsed output of a command with --json."""
+def run_mlxchat(*arguments, capture=False, **environment):
+    """Returns the parsed output of a command with --json, or with `capture` its text."""
     is_json = "--json" in arguments
     print(f"\n$ mlxchat {' '.join(arguments)}", flush=True)
     result = subprocess.run(
         [sys.executable, "-m", "mlxchat", *arguments],
         env=os.environ | environment,
         stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE if is_json else None,
+        stdout=subprocess.PIPE if is_json or capture else None,
+        text=True,
     )
     if result.returncode:
         sys.exit(f"FAILED with status {result.returncode}. 'mlxchat doctor' may say why.")
-    return json.loads(result.stdout) if is_json else None
+    return json.loads(result.stdout) if is_json else result.stdout
 
 
 def report_check(description, has_passed):
@@ -116,10 +122,22 @@ def check_stop():
     ]
 
 
+def check_drafter(model, draft_model):
+    options = "--draft-model", draft_model
+    run_mlxchat("models", "pull", model, *options)
+    report = run_mlxchat("bench", "--model", model, *options, capture=True)
+    print(report)
+    match = re.search(r"Draft model: (\d+)% of", report)
+    description = f"at least {MIN_ACCEPTANCE_PERCENT}% of the drafter's tokens were accepted"
+    return [report_check(description, match and int(match[1]) >= MIN_ACCEPTANCE_PERCENT)]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=DEFAULT_SIZE, help="a size or a Hub repo")
     parser.add_argument("--max-tokens", type=int, default=6000, help="the limit on each reply")
+    parser.add_argument("--drafted-model", default=DRAFTED_MODEL, help="the second model")
+    parser.add_argument("--draft-model", default="auto", help="its drafter; off skips both")
     arguments = parser.parse_args()
     model, max_tokens = arguments.model, arguments.max_tokens
     with tempfile.TemporaryDirectory() as home:  # the engine exits when this is removed
@@ -129,6 +147,8 @@ def main():
         results += check_chat(model, max_tokens)
         results += asyncio.run(check_preview(model, max_tokens)) + check_stop()
         run_mlxchat("bench", "--model", model, "--runs", "1")
+        if arguments.draft_model != "off":
+            results += check_drafter(arguments.drafted_model, arguments.draft_model)
     if not all(results):
         sys.exit("\nA check FAILED: see above.")
     print("\nEvery check passed.")

@@ -35,35 +35,33 @@ def measure_cost_curve(engine: Engine, context_length: int = 256) -> dict[int, f
 
 @dataclass(frozen=True)
 class DraftedRun:
-    token_count: int
-    seconds: float
-    draft_lengths: list[int]  # one for each pass
+    tokens: list[int]
+    token_times: list[float]
+    draft_lengths: list[int]  # one for each pass after the first token
     drafter_steps: int
 
 
 def run_with_drafter(engine: Engine, request: GenerationRequest) -> DraftedRun:
-    """Everything after the first token."""
     engine.add_request(0, request)
     sequence, drafter = engine.scheduler.get_sequence(0), engine.speculator.drafter
     assert sequence and drafter
     while not sequence.sampled_tokens:
         engine.step()
-    initial_steps, draft_lengths = drafter.step_count, list[int]()
-    start_time = time.perf_counter()
+    initial_steps, draft_lengths, times = drafter.step_count, list[int](), [time.perf_counter()]
     while engine.has_requests:
         engine.step()
+        times += [time.perf_counter()] * (sequence.sampled_tokens - len(times))
         total = sequence.accepted_draft_tokens + sequence.rejected_draft_tokens
         draft_lengths.append(total - sum(draft_lengths))
-    seconds = time.perf_counter() - start_time
     mx.synchronize()
-    steps = drafter.step_count - initial_steps
-    return DraftedRun(sequence.sampled_tokens - 1, seconds, draft_lengths, steps)
+    tokens = sequence.tokens[sequence.prompt_length :]
+    return DraftedRun(tokens, times, draft_lengths, drafter.step_count - initial_steps)
 
 
-def measure_peer_speed(
+def time_peer_tokens(
     engine: Engine, request: GenerationRequest, max_tokens: int, **options: Any
-) -> float:
-    """mlx-lm's tokens a second after the first, at the request's temperature and top-p."""
+) -> list[float]:
+    """The time of each of mlx-lm's tokens, at the request's temperature and top-p."""
     sampling = request.sampling
     stream: Iterator[Any] = stream_generate(
         engine.runner.model,
@@ -73,5 +71,14 @@ def measure_peer_speed(
         sampler=make_sampler(sampling.temperature or 0, sampling.top_p or 0),
         **options,
     )
-    times = [time.perf_counter() for _ in stream]
-    return (len(times) - 1) / (times[-1] - times[0])
+    return [time.perf_counter() for _ in stream]
+
+
+def measure_peer_speed(engine: Engine, request: GenerationRequest, max_tokens: int) -> float:
+    return compute_speeds(time_peer_tokens(engine, request, max_tokens))[0]
+
+
+def compute_speeds(*token_times: list[float]) -> list[float]:
+    """Each reply's tokens a second after its first, over as many tokens as the shortest has."""
+    count = min(map(len, token_times)) - 1
+    return [count / (times[count] - times[0]) for times in token_times]

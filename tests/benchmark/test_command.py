@@ -12,4 +12,7 @@ def test_report_has_the_drafter_gain_and_the_cost_curve(tmp_path, monkeypatch, c
     main()
     report = capsys.readouterr().out
     assert len(re.findall(r"tokens/s \| \d+\.\d\d \| one run", report)) == 3
+    assert re.search(
+        r"Draft model: 100% of [1-9]\d* tokens accepted; \d\.\d\d tokens a pass", report
+    )
     assert "with the draft model" in report and re.search(r"16 rows \d+\.\d\d", report)

@@ -34,6 +34,8 @@ def command(model: str | None, bits: int | None, runs: int, draft_model: str) ->
 
     machine = detect_machine()
     selection = select_model(model, bits, None, machine, draft_model=draft_model)
+    if selection.has_draft_failure:
+        click.echo(sanitize_line(selection.reason), err=True)
     if selection.draft_name and not selection.draft_directory:
         name = selection.draft_name
         raise UserError(f"{name} is not downloaded: 'mlxchat models pull {name}'.")

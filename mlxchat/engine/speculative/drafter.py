@@ -109,6 +109,7 @@ class Drafter(Proposer[State]):
         self.weights_bytes = count_bytes(module.parameters())
         self.acceptance = AcceptanceTable()
         self.step_count = 0  # each ends with a call of `Draft.sample`
+        self.checked_count = self.accepted_count = 0  # tokens up to each round's first error
         self._unverified: list[tuple[int, float]] = []  # the last draft's tokens and confidences
 
     @abstractmethod
@@ -126,5 +127,7 @@ class Drafter(Proposer[State]):
         unverified, self._unverified = self._unverified, []
         for (token, confidence), actual_token in zip(unverified, new_tokens, strict=False):
             self.acceptance.record_outcome(confidence, token == actual_token)
+            self.checked_count += 1
             if token != actual_token:
                 break
+            self.accepted_count += 1
