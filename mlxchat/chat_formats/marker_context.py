@@ -73,6 +73,8 @@ class MarkerContext:
     def is_literal(self, following: str, is_final: bool) -> bool | None:
         """Whether this position is in code or quotes; None if more text is needed."""
         if self._fence:  # models sometimes leave a code block open, so check that this one closes
+            if (fence := _FENCE.search(self._line)) and self._closes_fence(fence):
+                return False
             lines = following if is_final else following[: following.rfind("\n") + 1]
             if any(map(self._closes_fence, _FENCE.finditer(lines))):
                 return True

@@ -10,6 +10,7 @@ from mlxchat.chat_formats.marker_context import MarkerContext
 from mlxchat.chat_formats.tool_markers import MarkerKind, MarkerScanner, get_r1_spellings
 from mlxchat.core.chat import Notice, ToolCall, generate_id
 from mlxchat.core.request import ToolSpec
+from mlxchat.utils.sanitize import replace_surrogates
 
 MAX_CALLS = 16  # per round; a looping model would generate calls indefinitely
 MAX_R1_GAP_LENGTH = 200  # characters between two calls in R1's syntax
@@ -29,6 +30,7 @@ CALL_IN_REASONING = Notice(
     "and ended its turn.",
 )
 
+_MAX_UNREADABLE_CALLS = 4  # each costs a pass over the rest of the reply
 _RESULT_MARKERS = ("<tool_response>", "<|tool_response>", "[TOOL_RESULTS]")
 
 
@@ -68,7 +70,7 @@ class ToolCallParser:
         self._texts: list[list[str]] = [[]]  # before the first call, and after each
         self._reasoning_parts: list[str] = []
         self._unreadable_count = self._emittable_count = 0
-        self._has_text = self._is_forced = False
+        self._has_text = self._is_forced = self._has_fence_character = False
 
     @property
     def has_call(self) -> bool:
@@ -115,7 +117,8 @@ class ToolCallParser:
         calls = [] if is_truncated else self._calls[:MAX_CALLS]
         if len(self._calls) > MAX_CALLS:
             self._add_notice(TOO_MANY_CALLS)
-        return text, [ToolCall(generate_id(), name, arguments) for name, arguments in calls]
+        # An escape sequence may have been decoded to a lone surrogate.
+        return text, [ToolCall(generate_id(), *map(replace_surrogates, call)) for call in calls]
 
     def _has_drafted_call(self) -> bool:
         reasoning = "".join(self._reasoning_parts)
@@ -132,8 +135,12 @@ class ToolCallParser:
                 self._consume_call_piece(self._open_call, kind, piece)
             elif self._candidate:
                 self._candidate.append(piece)
+                # A quote ends with its line, and a code block with a line that has a fence.
+                self._has_fence_character |= piece in ("`", "~")
                 if piece == "\n":
-                    self._resolve_quoting(is_final=False)
+                    if self._has_fence_character or not self._context.is_in_code_block:
+                        self._resolve_quoting(is_final=False)
+                    self._has_fence_character = False
             else:
                 self._consume_text_piece(kind, piece)
         self._queue.clear()
@@ -151,7 +158,7 @@ class ToolCallParser:
         if kind == "separator" and is_r1_gap:  # the next call lacks its start marker
             pieces[:] = "".join(pieces).rstrip().removesuffix("function")
             kind = "begin"
-        if kind == "begin" and self._unreadable_count < MAX_CALLS:
+        if kind == "begin" and self._unreadable_count < _MAX_UNREADABLE_CALLS:
             self._candidate = [piece]
             self._resolve_quoting(is_final=False)
         elif last_call and kind == "result" and not self._context.is_literal("", is_final=True):
@@ -167,10 +174,9 @@ class ToolCallParser:
         marker, following = self._candidate[0], "".join(self._candidate[1:])
         is_literal = self._context.is_literal(following, is_final)
         if is_literal and self._context.is_in_code_block:  # the candidate ends with the block
-            pieces, self._candidate = self._candidate, []
-            for piece in pieces:
-                self._add_text(piece)
-            self._last_call = None  # it has not seen this text, so it cannot extend over it
+            pieces, self._candidate = self._candidate[1:], []
+            self._add_text(marker)
+            self._queue.extendleft(("text", piece) for piece in reversed(pieces))
         elif is_literal:
             self._reject_candidate()
         elif is_literal is not None:

@@ -1,6 +1,7 @@
 import importlib
 import json
 import sys
+from unittest.mock import ANY, create_autospec
 
 import pytest
 from hypothesis import given
@@ -15,6 +16,7 @@ from mlxchat.chat_formats.calls.syntaxes import (
     XML_CALLS,
     adapt_mlx_lm_parser,
 )
+from mlxchat.chat_formats.marker_context import MarkerContext
 from mlxchat.chat_formats.tool_call_parser import MAX_CALLS, ToolCallParser
 from mlxchat.chat_formats.tool_markers import (
     CALL_BEGIN,
@@ -323,6 +325,53 @@ def test_unclosed_code_or_quote_does_not_hide_a_call(text):
 )
 def test_mentioned_or_escaped_marker_is_text(text):
     assert parse_with_every_split(text, GLM_CALLS) == (text, [], [])
+
+
+def test_call_directly_after_a_code_block_is_a_call():
+    call, text = GLM_CALL.replace("20", "```\nx\n```\n"), "```py\nx\n```"
+    assert parse_chunks(text + call, GLM_CALLS)[:2] == (text, [("add", ANY)])
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "x\n</parameter>\n</function>\n</tool_call>\n```\n<tool_call>\n```\ny",
+        "<tool_call>\n<function=add>\n<parameter=a>\nx",
+        "x\n</parameter>\n<parameter=a>\ny",
+        "x</parameter><parameter=b>y",
+    ],
+)
+def test_value_may_hold_part_of_a_call(value):
+    text, calls, notices = parse_chunks(XML_CALL.replace("20", value) + XML_CALL, XML_CALLS)
+    assert (text, notices, calls[1:]) == ("", [], [ADD])
+    assert json.loads(calls[0][1]) == {"a": value, "b": 3}
+
+
+@pytest.mark.parametrize("call", [XML_CALL, GLM_CALL, JSON_CALL.replace("20", '"20"')])
+def test_value_may_hold_many_markers(call):
+    value = "</tool_call>" * 200
+    text, calls, _ = parse_chunks(call.replace("20", value) + call + "Done.", XML_CALLS)
+    assert (text, len(calls), json.loads(calls[0][1])["a"]) == ("Done.", 2, value)
+
+
+@pytest.mark.parametrize(
+    ("syntax", "call", "expected_value"),
+    [
+        (JSON_CALLS, JSON_CALL.replace("20", '"x\ny"'), "x\ny"),
+        (GEMMA_CALLS, GEMMA_CALL.replace("20", '"\\ud800"'), "\ufffd"),
+    ],
+)
+def test_invalid_json_string_becomes_valid(syntax, call, expected_value):
+    _, [(_, arguments)], _ = parse_chunks(call, syntax)
+    assert json.loads(arguments.encode())["a"] == expected_value
+
+
+def test_code_block_of_calls_is_scanned_once(monkeypatch):
+    text, is_literal = "```\n" + f"{XML_CALL}\n" * 100 + "```\n", MarkerContext.is_literal
+    spy = create_autospec(is_literal, side_effect=is_literal)
+    monkeypatch.setattr(MarkerContext, "is_literal", spy)
+    assert parse_chunks([text], XML_CALLS) == (text, [], [])
+    assert spy.call_count == 2
 
 
 @pytest.mark.parametrize(("syntax", "call"), WELL_FORMED_CALLS)

@@ -11,8 +11,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import msgspec
-
 from mlxchat.core.request import ToolSpec
 
 _JSON_TYPES = {
@@ -116,7 +114,7 @@ def convert_argument(text: str, schema: ValueSchema, *, has_python_keywords: boo
 def parse_literal(text: str) -> str | None:
     """`text` if it is JSON. Else the JSON for a Python literal, or for JSON with raw newlines."""
     with suppress(ValueError, RecursionError):
-        msgspec.json.decode(text, type=msgspec.Raw)
+        json.loads(text, parse_int=str, parse_constant=int)  # int rejects NaN and Infinity
         return text
     if not text.startswith(("[", "{", '"', "'")):
         return None

@@ -8,6 +8,10 @@ from mlxchat.chat_formats.tool_markers import MarkerKind
 from mlxchat.core.request import ToolSpec
 
 _MAX_HEADER_LENGTH = 300
+_MAX_FAILED_PARSES = 64  # each costs a pass over the call
+_LOOKBEHIND_PIECES = 24
+# How the text before an end marker ends, in a well-formed call with arguments.
+_CALL_END = re.compile(r"(?:</function>|</arg_value>|[}\]])\s*\Z")
 _HEADER = re.compile(rf"\s*(?:{NAME_PATTERN}\s*)?")
 
 
@@ -25,8 +29,13 @@ class DelimitedCall:
             self.is_call = self._classify_header(kind, piece)
         parsed = None
         if self.is_call and not self._is_finished and piece in (self.syntax.start, self.syntax.end):
-            self._marker_indices.append(len(self._pieces))
-            if piece == (self.syntax.end or self.syntax.start):
+            is_within_limit = len(self._marker_indices) < _MAX_FAILED_PARSES
+            if is_within_limit:
+                self._marker_indices.append(len(self._pieces))
+            may_end = is_within_limit or _CALL_END.search(
+                "".join(self._pieces[-_LOOKBEHIND_PIECES:])
+            )
+            if may_end and piece == (self.syntax.end or self.syntax.start):
                 parsed = self._parse(len(self._pieces), is_lenient=False)
         self._pieces.append(piece)
         return _append_text(parsed, "" if self.syntax.end else piece)

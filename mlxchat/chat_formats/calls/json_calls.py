@@ -17,6 +17,7 @@ _HEADER = re.compile(
     rf"\s*(?P<name>{NAME_PATTERN})"
     r"(?:(?:\[CALL_ID\]\w*)?\s*\[ARGS\]|[^{]{0,100}?<\|message\|>|\s*(?=\{))\s*"
 )
+_NEXT_MEMBER = re.compile(r'\s*,\s*"')
 _MALFORMED_ENVELOPE = re.compile(
     rf"""\s*\{{\s*["']name["']\s*:\s*["'](?P<name>{NAME_PATTERN})["']\s*,"""
     r"""\s*["'](?:arguments|parameters)["']\s*:\s*"""
@@ -36,7 +37,7 @@ def parse_json_call(body: str, tools: Sequence[ToolSpec], is_lenient: bool) -> P
         if (valid_arguments := parse_literal(arguments)) or is_lenient:
             return ParsedCalls([(header["name"], valid_arguments or arguments or "{}")], remainder)
         return None
-    calls, remainder = [], body
+    calls, remainder = list[tuple[str, str]](), body
     while remainder.lstrip().startswith(("{", "[")):
         value, following = _split_value(remainder)
         if not (parsed_calls := parse_envelopes(value)):
@@ -73,6 +74,6 @@ def _split_value(text: str) -> tuple[str, str]:
     with suppress(ValueError, RecursionError):
         _, end = _DECODER.raw_decode(text)
         # An object that closed too early goes on. Its first half would be a different call.
-        if not text[end:].lstrip().startswith(","):
+        if not _NEXT_MEMBER.match(text, end):
             return text[:end], text[end:]
     return text.rstrip(), ""
