@@ -12,8 +12,10 @@ from itertools import accumulate
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 from mlx_lm.models.activations import swiglu
 from mlx_lm.models.base import scaled_dot_product_attention
+from mlx_lm.models.cache import KVCache
 
 MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 _QUANTIZATION_FIELDS = ("bits", "group_size", "mode")
@@ -41,11 +43,17 @@ class DensePass:
         """The layers of `cache` hold `length` tokens."""
         offset, mask = mx.array(length), "causal" if tokens.size > 1 else None
         hidden, *heads = self._first_segment(self._model.model.embed_tokens(tokens), offset)
+        end = length + tokens.size
+        new_rows, all_rows = np.s_[:, :, length:end], np.s_[:, :, :end]
         for layer, segment in zip(cache, self._segments, strict=True):
-            keys, values = layer.update_and_fetch(heads[1], heads[2])
-            attended = scaled_dot_product_attention(
-                heads[0], keys, values, layer, self._scale, mask
-            )
+            queries, keys, values = heads
+            if type(layer) is KVCache and length and end <= layer.keys.shape[2]:
+                # What `update_and_fetch` does while the buffers have space, in half of its time.
+                layer.keys[new_rows], layer.values[new_rows], layer.offset = keys, values, end
+                keys, values = layer.keys[all_rows], layer.values[all_rows]
+            else:
+                keys, values = layer.update_and_fetch(keys, values)
+            attended = scaled_dot_product_attention(queries, keys, values, layer, self._scale, mask)
             hidden, *heads = segment(hidden, attended, offset)
         logits: mx.array = hidden
         return logits

@@ -13,7 +13,7 @@ from mlxchat.engine.compiled.dense_pass import MODEL_TYPES, DensePass
 
 ROW_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16)
 FIRST_TRIAL_PASSES = 128  # a trial takes a dozen passes, which a short run would not win back
-MIN_HOST_SHARE = 0.05  # of a pass; below it nothing is compiled, since little could be saved
+MIN_HOST_SHARE = 0.03  # of a pass; below it nothing is compiled, since little could be saved
 MIN_SPEEDUP = 1.02
 _TIMED_PAIR_COUNT = 5
 _TRIAL_CONTEXT = list(range(32))
