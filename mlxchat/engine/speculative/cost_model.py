@@ -6,7 +6,7 @@ Costs are in plain steps: the duration of a pass over the duration of a pass wit
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from statistics import median_low
 
 DRAFT_LENGTHS = (1, 2, 3, 5, 7, 11, 15, 23, 31)  # with the input token, round numbers of rows
@@ -111,7 +111,11 @@ class CostModel:
             self._measured_costs[length] = max(1.0, median_low(samples) * noise_discount)
 
     def _update_costs(self) -> None:
-        """Expire old samples, and extrapolate the lengths without any."""
+        """Expire old samples, and extrapolate the lengths without any.
+
+        While drafts have lost time, a single sample bounds the cost of its length and of the
+        shorter ones. Otherwise each of them would be tried twice, at the same loss.
+        """
         cost, shorter_length = 1.0, 0
         for length in DRAFT_LENGTHS:
             if self._pass_count - self._last_pass_by_length[length] > _SAMPLE_LIFETIME_PASSES:
@@ -123,4 +127,11 @@ class CostModel:
                 # Half of the slope so far: low enough that the length is tried.
                 slope = (cost - 1) / shorter_length if shorter_length > 1 else _INITIAL_COST_SLOPE
                 cost += 0.5 * slope * (length - shorter_length)
+                if self._balance < 0:
+                    cost = max(cost, self._get_sampled_cost(length))
             self._costs[length], shorter_length = cost, length
+
+    def _get_sampled_cost(self, min_length: int) -> float:
+        """The least sample of `min_length` or a longer draft, or 1."""
+        samples = (s for length, s in self._cost_samples.items() if length >= min_length)
+        return min(chain.from_iterable(samples), default=1.0)
