@@ -90,17 +90,18 @@ class ChatSearch:
 
     def _reset_index(self) -> None:
         self._index = PassageIndex()
-        self._last_message_ids: list[str] = []  # of each indexed turn
+        self._turn_keys: list[tuple[str, int]] = []  # of each indexed turn
         self._turn_numbers: list[int] = []  # of each passage
         self._user_passages: set[int] = set()
         self._first_user_passages: dict[int, int] = {}  # the passage index, by turn number
 
     def _update_index(self, turns: Sequence[Sequence[Message]]) -> None:
-        message_ids = [turn[-1].id for turn in turns]
-        if message_ids[: len(self._last_message_ids)] != self._last_message_ids:
+        # A continued reply keeps its id.
+        turn_keys = [(turn[-1].id, len(turn[-1].text)) for turn in turns]
+        if turn_keys[: len(self._turn_keys)] != self._turn_keys:
             self._reset_index()
         passages: list[Passage] = []
-        indexed_count = len(self._last_message_ids)
+        indexed_count = len(self._turn_keys)
         for turn_number, turn in enumerate(turns[indexed_count:], indexed_count + 1):
             for message in turn:
                 for passage in self._split_message(message, turn_number):
@@ -110,7 +111,7 @@ class ChatSearch:
                     passages.append(passage)
                     self._turn_numbers.append(turn_number)
         self._index.add_passages(passages)
-        self._last_message_ids = message_ids
+        self._turn_keys = turn_keys
 
     def _split_message(self, message: Message, turn_number: int) -> Iterator[Passage]:
         sizes = self.max_passage_bytes // 4, self.max_passage_bytes

@@ -78,8 +78,9 @@ def split_attachment(attachment: Attachment, min_bytes: int, max_bytes: int) -> 
     if "://" not in name and (line_range := _LINE_RANGE.fullmatch(name)):
         name, line_number = line_range[1], int(line_range[2])
     text = attachment.text
-    if _PAGE_MARKER.match(text):
-        fields = _PAGE_MARKER.split(text)[1:]
+    if text.startswith(("[Page ", "[Slide ")) and _PAGE_MARKER.search(text):
+        leading_text, *fields = _PAGE_MARKER.split(text)
+        fields[2] = leading_text + fields[2]  # it names pages that hold no text
         return [
             Passage(name, piece, unit.lower(), int(number), int(number))
             for unit, number, page in zip(fields[::3], fields[1::3], fields[2::3], strict=True)

@@ -40,8 +40,9 @@ def test_line_numbers_are_those_of_the_file(text, first_line):
 
 
 def test_pages_are_cited_by_their_markers():
-    text = "[Page 7]\nSeven.\n\n[Page 8]\nEight.\n\n[Page 10]\nTen."
-    passages = split_attachment(Attachment("a.pdf:7-10", text), 100, 200)
+    text = "[Page 6 is an image with no text.]\n\n"
+    text += "[Page 7]\nSeven.\n\n[Page 8]\nEight.\n\n[Page 10]\nTen."
+    passages = split_attachment(Attachment("a.pdf:6-10", text), 100, 200)
     assert passages[1].format() == "[a.pdf, page 8]\nEight."
     assert format_locations(passages) == "a.pdf, pages 7-8, 10"
 

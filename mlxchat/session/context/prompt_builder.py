@@ -91,7 +91,8 @@ class PromptBuilder:
             budget, layout = await self._lay_out(path)
         notices += await self._describe_history(budget, layout, path[-1].text)
         if files := _get_long_files(path):
-            max_tokens = min(layout.spare_tokens, MAX_EXCERPT_TOKENS)
+            tool_result_tokens = layout.spare_tokens // 3 if self.request.tools else 0
+            max_tokens = min(layout.spare_tokens - tool_result_tokens, MAX_EXCERPT_TOKENS)
             notices += await self._read_long_files(budget, path, files, max_tokens)
         return self._assemble_request(path, layout, notices), notices
 
