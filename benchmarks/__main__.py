@@ -31,6 +31,7 @@ def list_commands(model):
         ("benchmarks.kv_quantization",),
         ("benchmarks.time_to_answer", R1 / "math-7b.jsonl.xz", R1 / "qwen-1.5b" / "tokenizer.json"),
         ("benchmarks.window", traces_path, R1.parent / "bench"),
+        ("benchmarks.long_context", R1.parent / "xquad", R1 / "qwen-1.5b", "--model", model),
         ("benchmarks.documents",),
         ("benchmarks.view_cost", traces_path),
     ]

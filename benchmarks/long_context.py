@@ -11,6 +11,7 @@ synthetic, with XQuAD's text as their turns.
 import argparse
 import asyncio
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -30,6 +31,7 @@ from tests.support.chats import append_message, consume_events
 from tests.support.daemon import InProcessDaemon
 
 CONTEXT_LENGTH = 4096
+PARTS = "selection", "files", "chats", "latency"
 LANGUAGES, SPLITS = ("en", "zh"), ("development", "held out")
 TINY_CONFIG = {
     "hidden_size": 64,
@@ -112,6 +114,8 @@ async def measure_files(session, questions_by_language, step):
             prompt = await render_prompt(session, question.text, files)
             for name, text in (("answer", question.answer_span), ("paragraph", question.paragraph)):
                 results[f"{language}, {name}", question.split].append(contains_text(prompt, text))
+            if index % (4 * step):
+                continue
             earlier = rng.sample(questions, 4)
             set_turns(session, [(other.text, other.paragraph[:300]) for other in earlier], files)
             prompt = await render_prompt(session, question.text)
@@ -201,7 +205,7 @@ async def measure_selection(manager, questions_by_language):
             files = await session.fit_attachments("", [Attachment("big.txt", text)], "search")
             await session.build_request(session.create_user_message(queries[name][0], files, None))
             first_seconds.append(time.perf_counter() - start_time)
-        for previous, query in zip(queries[name], queries[name][1:], strict=False):
+        for previous, query in itertools.pairwise(queries[name]):
             set_turns(session, [(previous, "An answer.")], files)
             start_time = time.perf_counter()
             await session.build_request(session.create_user_message(query, (), session.chat.head))
@@ -258,44 +262,46 @@ async def measure_latency(daemon, model, questions, pair_count):
                 )
 
 
-async def run_benchmarks(arguments, directory, daemon):
-    questions = {name: read_questions(arguments.xquad_directory, name) for name in LANGUAGES}
+async def measure_retrieval(arguments, questions, directory):
     config = json.loads((arguments.tokenizer_directory / "config.json").read_text()) | TINY_CONFIG
     model = write_random_model(directory / "model", config, arguments.tokenizer_directory)
-    options = {"model": str(model), "context": CONTEXT_LENGTH, "save": False, "compact": False}
-    manager = SessionManager(options)
+    options = {"save": False, "compact": False, "keep_alive_minutes": 0}
+    manager = SessionManager({"model": str(model), "context": CONTEXT_LENGTH, **options})
     try:
         session = await manager.open_session(None)
-        if arguments.only in (None, "files"):
-            await measure_files(session, questions, arguments.step)
-        if arguments.only in (None, "chats"):
-            await session.backend_manager.load()
-            await measure_chats(session, questions, arguments.step)
-        if arguments.only in (None, "selection"):
+        await session.backend_manager.load()
+        if "selection" in arguments.only:
             await measure_selection(manager, questions)
+        if "files" in arguments.only:
+            await measure_files(session, questions, arguments.step)
+        if "chats" in arguments.only:
+            await measure_chats(session, questions, arguments.step)
     finally:
         await manager.close()
-    if arguments.only in (None, "latency"):
-        model = str(get_model_directory(arguments.model))
-        await measure_latency(daemon, model, questions["en"], arguments.pairs)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("xquad_directory", type=Path)
     parser.add_argument("tokenizer_directory", type=Path, help="with a Qwen2 model's config.json")
-    parser.add_argument("--only", choices=("files", "chats", "selection", "latency"))
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--step", type=int, default=1, help="use every Nth question and chat")
     parser.add_argument("--model", default=DEFAULT_MODEL, help="for the latency")
     parser.add_argument("--pairs", type=int, default=5)
     arguments = parser.parse_args()
+    questions = {name: read_questions(arguments.xquad_directory, name) for name in LANGUAGES}
     with tempfile.TemporaryDirectory() as directory:
-        os.environ["MLXCHAT_HOME"] = directory
-        daemon = InProcessDaemon()
-        try:
-            asyncio.run(run_benchmarks(arguments, Path(directory), daemon))
-        finally:
-            daemon.stop()
+        if arguments.only != ["latency"]:
+            os.environ["MLXCHAT_HOME"] = f"{directory}/retrieval"
+            asyncio.run(measure_retrieval(arguments, questions, Path(directory)))
+        if "latency" in arguments.only:
+            os.environ["MLXCHAT_HOME"] = f"{directory}/latency"
+            model = str(get_model_directory(arguments.model))
+            daemon = InProcessDaemon()  # which tells when a prefetch has finished
+            try:
+                asyncio.run(measure_latency(daemon, model, questions["en"], arguments.pairs))
+            finally:
+                daemon.stop()
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ class FileSearch:
         self.attachments, self.max_passage_bytes = attachments, max_passage_bytes
         self._index = PassageIndex()
         self._lock = threading.Lock()
+        self._last_result: tuple[str, dict[int, float]] = "", {}
 
     @property
     def passages(self) -> list[Passage]:
@@ -32,10 +33,8 @@ class FileSearch:
         with self._lock:
             if not self.passages:
                 self._build_index()
-            scores = self._index.score_passages(extract_terms(question), MAX_CANDIDATES)
-            previous_scores = self._index.score_passages(
-                extract_terms(previous_question), MAX_CANDIDATES
-            )
+            previous_scores = self._score_passages(previous_question)
+            scores = self._score_passages(question)
         totals = defaultdict(float, scores)
         if previous_scores:
             # Scaled to the question's own best score, so that a new subject always comes first.
@@ -48,6 +47,13 @@ class FileSearch:
                 if is_in_range and self.passages[neighbor].source == self.passages[index].source:
                     totals[neighbor] += _NEIGHBOR_WEIGHT * score
         return sorted(totals, key=totals.__getitem__, reverse=True)[:MAX_CANDIDATES]
+
+    def _score_passages(self, question: str) -> dict[int, float]:
+        """The last result is kept, since each question is the next one's previous question."""
+        if question != self._last_result[0]:
+            scores = self._index.score_passages(extract_terms(question), MAX_CANDIDATES)
+            self._last_result = question, scores
+        return self._last_result[1]
 
     def _build_index(self) -> None:
         sizes = self.max_passage_bytes // 6, self.max_passage_bytes

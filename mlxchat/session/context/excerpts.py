@@ -30,7 +30,7 @@ _RECALL_BLOCK = """[excerpts of earlier turns, oldest first; later ones override
 {}
 [excerpts end]"""
 _MAX_RECALL_PASSAGE_BYTES, _MAX_RECALLED_PASSAGES = 700, 8
-_COUNT_BATCH_SIZE = 24
+_COUNT_BATCH_SIZE = 8  # counting takes most of a search's time, so it stops once the prompt is full
 
 
 class ExcerptSelector:
@@ -75,17 +75,9 @@ class ExcerptSelector:
             search = self._file_search = FileSearch(files, passage_bytes)
         matches = await asyncio.to_thread(search.rank_passages, *questions)
         ranking = matches or range(min(len(search.passages), MAX_CANDIDATES))
-        [total_tokens] = await counter.count_with_margin([_EXCERPTS_BLOCK])
-        selected: dict[int, Passage] = {}
-        for start in range(0, len(ranking), _COUNT_BATCH_SIZE):
-            batch = {i: search.passages[i] for i in ranking[start : start + _COUNT_BATCH_SIZE]}
-            counts = await counter.count_with_margin([p.format() for p in batch.values()])
-            is_full = total_tokens + sum(counts) > max_tokens
-            for (index, passage), count in zip(batch.items(), counts, strict=True):
-                if total_tokens + count <= max_tokens:
-                    selected[index], total_tokens = passage, total_tokens + count
-            if is_full and selected:
-                break
+        [frame_tokens] = await counter.count_with_margin([_EXCERPTS_BLOCK])
+        candidates = {index: search.passages[index] for index in ranking}
+        selected = await _select_passages(counter, candidates, max_tokens - frame_tokens)
         if not selected:
             return Notice("excerpts", "The message left no room for excerpts of the files.")
         amount = f"{len(selected):,} of {len(search.passages):,} passages"
@@ -114,6 +106,23 @@ class ExcerptSelector:
         parts = f"{part_count:,} part{'s' * (part_count > 1)}"
         text = f"Read the files in {parts}, and sent notes from {relevant_count or 'none'} of them."
         return Notice("scanned", text, detail=_NOTES_BLOCK.format("\n\n".join(notes) or _NO_NOTES))
+
+
+async def _select_passages(
+    counter: TokenCounter, candidates: dict[int, Passage], max_tokens: int
+) -> dict[int, Passage]:
+    """The first of `candidates` that fit."""
+    selected, indices = {}, list(candidates)
+    for start in range(0, len(indices), _COUNT_BATCH_SIZE):
+        batch = indices[start : start + _COUNT_BATCH_SIZE]
+        counts = await counter.count_with_margin([candidates[index].format() for index in batch])
+        is_full = sum(counts) > max_tokens
+        for index, count in zip(batch, counts, strict=True):
+            if count <= max_tokens:
+                selected[index], max_tokens = candidates[index], max_tokens - count
+        if is_full and selected:
+            break
+    return selected
 
 
 def _format_block(template: str, passages: dict[int, Passage]) -> str:
