@@ -42,3 +42,16 @@ def test_rejected_drafts_have_low_overhead(curve):
     costs = interpolate_costs(COST_CURVES[curve])
     timeline = simulate_decoding([0], reply, costs, NgramProposer())
     assert len(reply) / timeline.total_steps > 0.97
+
+
+@pytest.mark.parametrize("pass_cost", [2, 3])
+def test_doubtful_drafts_are_tried_late_and_seldom(pass_cost):
+    """Prose has drafts of several lengths that look worth a try, and are rejected."""
+    drafts = [[0.5, 0.3, 0.2, 0.1, 0.1], [0.3], [0.4, 0.2, 0.1], [0.3, 0.2]]
+    cost_model, draft_positions = CostModel(), []
+    for position in range(110):
+        length = cost_model.select_length(drafts[position % len(drafts)])
+        if length:
+            draft_positions.append(position)
+        cost_model.record_pass(length, 0.02 * (pass_cost if length else 1), 1)
+    assert draft_positions[0] == 100 and len(draft_positions) <= 2

@@ -22,6 +22,10 @@ _STALE_BASELINE_RATIO = 0.7  # a plain step this much faster invalidates the ear
 # Unmeasured lengths are tried only while the balance of saved steps is above its minimum.
 _MIN_BALANCE, _MAX_BALANCE, _BALANCE_INCREMENT = -1.5, 20.0, 0.01
 _INITIAL_COST_SLOPE = 0.1
+_CAUTIOUS_BALANCE = -0.5
+# A rejected first draft costs up to five plain steps, which only a longer run can amortize. Until
+# then the first must promise enough tokens to pay on any machine.
+_AMORTIZING_PASS_COUNT, _MIN_FIRST_DRAFT_TOKENS = 100, 2.5
 
 
 class CostModel:
@@ -76,7 +80,7 @@ class CostModel:
 
         With `needs_replay`, a rejected draft costs a second pass over its accepted part.
         """
-        if self.needs_plain_step:
+        if self.needs_plain_step or self._is_premature(probabilities):
             return 0
         best_length, best_speed = 0, _MIN_SPEEDUP
         expected_tokens = list(accumulate(probabilities, initial=1.0))
@@ -91,6 +95,11 @@ class CostModel:
             ):
                 best_length, best_speed = length, speed
         return best_length
+
+    def _is_premature(self, probabilities: Sequence[float]) -> bool:
+        is_first = not any(self._cost_samples.values())
+        is_early = self._pass_count < _AMORTIZING_PASS_COUNT
+        return is_first and is_early and 1 + sum(probabilities) < _MIN_FIRST_DRAFT_TOKENS
 
     def _record_plain_step(self, seconds: float) -> None:
         samples = self._plain_samples
@@ -127,7 +136,7 @@ class CostModel:
                 # Half of the slope so far: low enough that the length is tried.
                 slope = (cost - 1) / shorter_length if shorter_length > 1 else _INITIAL_COST_SLOPE
                 cost += 0.5 * slope * (length - shorter_length)
-                if self._balance < 0:
+                if self._balance < _CAUTIOUS_BALANCE:
                     cost = max(cost, self._get_sampled_cost(length))
             self._costs[length], shorter_length = cost, length
 
