@@ -173,7 +173,7 @@ def print_reuse(name, clients, words):
 
 
 def print_waits(name, clients, words, row, run_count):
-    prompt_counts = {client.model: [] for client in clients}
+    replies = {client.model: [] for client in clients}
 
     def create_measurement(client):
         seeds = (f"{row} {index}" for index in itertools.count())
@@ -181,17 +181,25 @@ def print_waits(name, clients, words, row, run_count):
         def measure_wait():
             agent = Agent(client, words, next(seeds), keeps_replies=row == "kept")
             agent.run_session()
-            prompt_counts[client.model] += [reply.prompt_tokens for reply in agent.replies]
+            replies[client.model] += agent.replies
             return sum(reply.first_token_seconds for reply in agent.replies)
 
         return measure_wait
 
     label = f"{name}: wait for 20 first tokens, with the replies {row}"
     comparison = compare_runs(label, "s", *map(create_measurement, clients), run_count)
-    our_count, peer_count = map(sum, prompt_counts.values())
+    our_count, peer_count = (sum(r.prompt_tokens for r in side) for side in replies.values())
     if abs(our_count - peer_count) > 0.005 * peer_count:
         raise SystemExit(f"The prompts differ: {our_count:,} tokens beside {peer_count:,}.")
-    print(comparison, flush=True)
+    print(comparison)
+    ours, peer = (
+        sum(reply.prompt_tokens - reply.cached_tokens for reply in side) // run_count
+        for side in replies.values()
+    )
+    print(
+        f"| {name}: tokens read in one run | {ours:,} | {peer:,} | {peer / ours:.2f} | |",
+        flush=True,
+    )
 
 
 def main():

@@ -77,7 +77,8 @@ class Prefetcher:
             entry.is_dirty |= prefetch.processed_tokens >= MIN_TOKENS and bool(entry.disk_cache)
         elif self._speculator.catch_up(entry, tokens):
             self.queue.append(prefetch)
-        entry.prompt_length = len(entry.cache.tokens)
+        # A request still continues this entry if it departs from what was only predicted.
+        entry.prompt_length = min(entry.prompt_length or len(tokens), len(entry.cache.tokens))
         self._prefix_cache.free_memory(spare_bytes, [entry])
         self._prefix_cache.release(entry)
 

@@ -105,6 +105,7 @@ class Scheduler:
                 self.budget_bytes - self._estimate_bytes(sequences),
                 partial(self._predict_shared_lengths, sequence.request, sequence.tokens),
             )
+            sequence.entry.prompt_length = len(sequence.tokens)
             self.running.append(sequence)
             if not sequence.sampled_tokens:
                 sequence.cached_tokens = len(sequence.entry.cache.tokens)

@@ -148,6 +148,16 @@ def test_prefetch_that_a_request_overtook_reads_nothing(
     assert read_counts == [] and len(harness.engine.prefix_cache.entries) == 1
 
 
+def test_request_continues_its_entry_after_a_wrong_prefetch(load_random_model):
+    harness = load_random_model()
+    harness.run_request(create_request(PREFIX, "Go"))
+    harness.engine.add_prefetch(create_request(PREFIX, "Go", create_text(1, 50), ""))
+    harness.run_until_idle()
+    [entry] = harness.engine.prefix_cache.entries
+    harness.run_request(create_request(PREFIX, "Go", "Another reply", "Next"))
+    assert harness.engine.prefix_cache.entries == [entry]
+
+
 def test_new_chat_prefetches_only_what_no_other_chat_has_read(load_random_model, monkeypatch):
     harness = load_random_model("gemma4_text")
     harness.engine.add_prefetch(create_request(PREFIX, create_text(1, 99), cache_key="a"))

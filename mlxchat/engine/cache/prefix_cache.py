@@ -25,7 +25,7 @@ class CacheEntry:
     key: str | None  # with None, a request finds its entry by a common prefix
     cache: PromptCache
     proposer_states: dict[str, ProposerState]  # by the fingerprints of their proposers
-    prompt_length: int = 0
+    prompt_length: int = 0  # of its last request; the next one is expected to share that much
     disk_cache: DiskCache | None = None
     is_dirty: bool = False  # newer than its file
     release_index: int = 0  # of its last release, among those of all entries
@@ -135,7 +135,7 @@ class PrefixCache:
         if disk_cache and key and not matches:
             disk_cache.restore(key, entry.cache, self._fingerprint, prompt, entry.proposer_states)
             entry.truncate_to_prefix(prompt)
-        entry.disk_cache, entry.prompt_length = disk_cache if key else None, len(prompt)
+        entry.disk_cache = disk_cache if key else None
         if (cache := entry.cache).needs_checkpoints:
             cache.add_prompt_checkpoint(len(prompt))
             if len(prompt) >= max(2 * len(cache.tokens), MIN_BRANCH_TOKENS):  # mostly unread
