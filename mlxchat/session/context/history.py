@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlxchat.core.chat import Message, Summary
+from mlxchat.core.token_estimate import estimate_tokens
 from mlxchat.generation.truncation import GAP_MESSAGE, count_dropped_turns
 from mlxchat.protocol.openai import convert_messages
 from mlxchat.session.context.budget import ContextBudget, TokenCounter
@@ -68,7 +69,11 @@ async def lay_out_history(
     summaries: dict[str, Summary],
 ) -> HistoryLayout:
     """The result changes in large steps as a chat grows, so most turns reuse the KV cache."""
-    counts = await counter.count_texts([get_turn_text(turn) for turn in turns])
+    texts = [get_turn_text(turn) for turn in turns]
+    # The size of a long summarized start does not matter, so it is not tokenized.
+    start = max((n for n, turn in enumerate(turns, 1) if turn[-1].id in summaries), default=0)
+    start = start if counter.is_too_long_to_count(texts[:start]) else 0
+    counts = [*map(estimate_tokens, texts[:start]), *await counter.count_texts(texts[start:])]
     turn_tokens = [count + budget.turn_overhead_tokens for count in counts]
     # An automatic summary is written ahead of need, and unused while the whole chat fits.
     # The margin gives an empty prefetch the same layout as the message that follows it.

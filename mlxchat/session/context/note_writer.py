@@ -69,7 +69,9 @@ class NoteWriter:
         for end, count in enumerate(counts, 1):
             total += count
             if end == len(counts) or total + counts[end] > part_tokens:
-                parts.append(TextPart("\n\n".join(blocks[start:end]), range(start, end), total))
+                token_count = sum(await self.counter.count_texts(blocks[start:end]))
+                text = "\n\n".join(blocks[start:end])
+                parts.append(TextPart(text, range(start, end), token_count))
                 start, total = end, 0
         return parts
 
