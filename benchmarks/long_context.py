@@ -126,19 +126,19 @@ async def measure_files(session, questions_by_language, step):
 
 def plant_facts(rng, turns, language, split):
     """Insert each fact of `split`, and its corrections. Returns each fact's kind and values."""
-    parity = SPLITS.index(split)
+    set_index = SPLITS.index(split)
     acknowledgement = {"en": "Got it.", "zh": "好的。"}[language]
     planted, insertions = [], []
-    for fact in data.FACTS[language][parity::2]:
+    for fact in data.FACTS[set_index][language]:
         values = rng.sample(fact.values.split(), 3)
         kind = rng.choice(
             ["plain", "in a long message", "restated", "by value", "at once", "twice"]
         )
-        by_value = rng.choice(data.CORRECTIONS_BY_VALUE[language][parity::2])
+        by_value = rng.choice(data.CORRECTIONS_BY_VALUE[set_index][language])
         corrections = {
             "restated": [fact.restatement],
             "by value": [by_value],
-            "at once": [rng.choice(data.IMMEDIATE_CORRECTIONS[language][parity::2])],
+            "at once": [rng.choice(data.IMMEDIATE_CORRECTIONS[set_index][language])],
             "twice": [fact.restatement, by_value],
         }.get(kind, [])
         texts = [fact.statement.format(values[0])]
@@ -162,7 +162,7 @@ async def measure_chats(session, questions_by_language, step):
             by_paragraph[question.paragraph].append(question)
         backend = session.backend_manager.backend
         sizes = {text: await backend.count_tokens(text) for text in by_paragraph}
-        for seed in range(max(1, 60 // step)):
+        for seed in range(max(1, 12 // step)):
             rng = random.Random(seed)
             turns, unasked, token_count = [], [], 0
             for text, [first, *others] in rng.sample([*by_paragraph.items()], len(by_paragraph)):
@@ -171,7 +171,7 @@ async def measure_chats(session, questions_by_language, step):
                     unasked += others
                     token_count += sizes[text]
             set_turns(session, turns)
-            for question in rng.sample(unasked, 10):
+            for question in rng.sample(unasked, 20):
                 prompt = await render_prompt(session, question.text)
                 is_found = contains_text(prompt, question.answer_span)
                 results[f"{language}, XQuAD answer in a reply", question.split].append(is_found)

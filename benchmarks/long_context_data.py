@@ -1,6 +1,6 @@
 """Model-written inputs of `benchmarks.long_context`: facts to plant in chats, and paraphrases.
 
-Facts at even indices were used while developing the search; those at odd indices were not.
+The search was developed on the first set of each pair. The second was written afterwards.
 """
 
 # ruff: noqa: E501 (one record a line)
@@ -15,7 +15,7 @@ class Fact(NamedTuple):
     values: str  # three, separated by spaces
 
 
-FACTS = {
+_DEVELOPMENT_FACTS = {
     "en": [
         Fact("My dog is called {0}.", "What's my dog's name?", "I got that wrong, the dog is {0}.", "Biscuit Waffles Pickle"),
         Fact("The staging server listens on port {0}.", "Which port does staging use?", "We moved staging to port {0}.", "8417 9263 7052"),
@@ -42,15 +42,53 @@ FACTS = {
     ],
 }  # fmt: skip
 
-# Corrections that name only the old value, and those in the next turn that name nothing.
-CORRECTIONS_BY_VALUE = {
-    "en": ["Sorry, not {1}: {0}.", "Earlier I wrote {1}, but it should be {0}.", "Replace {1} with {0}, please.", "Forget {1}. It's {0}."],
-    "zh": ["抱歉，不是{1}，是{0}。", "之前写的{1}有误，应为{0}。", "请把{1}替换为{0}。", "别管{1}了，用{0}。"],
+_HELD_OUT_FACTS = {
+    "en": [
+        Fact("Our daughter turns nine on {0}.", "When is my daughter's birthday?", "I mixed up the dates: our daughter's day is {0}.", "17-Oct 23-Nov 09-Dec"),
+        Fact("We store the nightly backups in the {0} bucket.", "Where are the backups kept?", "Nightly backups go to {0} starting today.", "frostbox coldjar icevault"),
+        Fact("My landlord, Mr. {0}, wants the rent by the first.", "What's the landlord called?", "The building was sold; Mr. {0} is the landlord.", "Abernathy Kowalczyk Oyelaran"),
+        Fact("I take {0} mg of the blood pressure pill each morning.", "What dose of medication am I on for blood pressure?", "My doctor raised the blood pressure pill to {0} mg.", "12.75 18.25 37.25"),
+        Fact("The learning rate in my run is {0}.", "Which learning rate was I training with?", "I lowered the learning rate to {0}.", "3.7e-4 2.9e-4 1.3e-4"),
+        Fact("The wedding reception will be held at {0} Hall.", "Which venue did we book for the wedding?", "The reception is going to be at {0} Hall after all.", "Thornbury Wexcombe Ashgrove"),
+        Fact("My locker combination is {0}.", "I can't open my locker, what's the code?", "New lock on the locker, combination {0}.", "48-19-73 62-05-91 27-84-36"),
+        Fact("I've been practising the {0} since January.", "Which instrument do I practise?", "I gave that up and practise the {0}.", "bassoon mandolin theremin"),
+        Fact("Our database runs on a machine named {0}.", "What's the hostname of the database machine?", "The database was migrated onto {0}.", "gannet07 petrel12 skua31"),
+        Fact("Please address me as {0}.", "How should you address me?", "Address me as {0} going forward.", "Captain-Lu Doctor-Fen Chef-Oro"),
+    ],
+    "zh": [
+        Fact("我女儿的生日是{0}。", "孩子哪天过生日？", "我把日子记混了，女儿生日是{0}。", "十月十七号 冬月廿三 腊月初九"),
+        Fact("每晚的备份都放在{0}里。", "备份存在哪儿？", "从今天起备份放到{0}。", "frostbox coldjar icevault"),
+        Fact("我的房东姓{0}。", "房东贵姓？", "房子卖了，新房东姓{0}。", "上官 皇甫 慕容"),
+        Fact("降压药我每天吃{0}毫克。", "我的降压药剂量是多少？", "医生把降压药加到了{0}毫克。", "12.75 18.25 37.25"),
+        Fact("这次训练的学习率是{0}。", "我用的学习率多大？", "学习率降到{0}了。", "3.7e-4 2.9e-4 1.3e-4"),
+        Fact("婚宴订在{0}。", "我们在哪家饭店办婚宴？", "婚宴最后定在{0}。", "聚贤楼 望江阁 满庭芳"),
+        Fact("我储物柜的密码是{0}。", "柜子打不开了，密码是多少？", "储物柜装了新锁，密码{0}。", "481973 620591 278436"),
+        Fact("我从一月开始学{0}。", "我在学什么乐器？", "那个我不学了，在学{0}。", "唢呐 箜篌 马头琴"),
+    ],
 }  # fmt: skip
-IMMEDIATE_CORRECTIONS = {
-    "en": ["Actually, it's {0}.", "Oops, make that {0}.", "I meant {0}.", "My bad, {0}."],
-    "zh": ["不对，是{0}。", "哦，应该是{0}。", "打错了，{0}。", "等等，是{0}才对。"],
-}
+FACTS = _DEVELOPMENT_FACTS, _HELD_OUT_FACTS
+
+# Corrections that name only the old value, and those in the next turn that name nothing.
+CORRECTIONS_BY_VALUE = (
+    {
+        "en": ["Sorry, not {1}: {0}.", "Earlier I wrote {1}, but it should be {0}.", "Replace {1} with {0}, please.", "Forget {1}. It's {0}."],
+        "zh": ["抱歉，不是{1}，是{0}。", "之前写的{1}有误，应为{0}。", "请把{1}替换为{0}。", "别管{1}了，用{0}。"],
+    },
+    {
+        "en": ["Where I said {1}, read {0}.", "{1} is out of date; {0} is current.", "Ignore the {1} from before, go with {0}."],
+        "zh": ["前面说的{1}作废，以{0}为准。", "{1}已经过时了，最新的是{0}。", "{1}当我没说，{0}。"],
+    },
+)  # fmt: skip
+IMMEDIATE_CORRECTIONS = (
+    {
+        "en": ["Actually, it's {0}.", "Oops, make that {0}.", "I meant {0}.", "My bad, {0}."],
+        "zh": ["不对，是{0}。", "哦，应该是{0}。", "打错了，{0}。", "等等，是{0}才对。"],
+    },
+    {
+        "en": ["*{0}", "Hang on, I just checked and it's {0}.", "Ugh, autocorrect. {0}!"],
+        "zh": ["手滑了，{0}。", "刚查了一下，是{0}。", "呃，{0}。"],
+    },
+)  # fmt: skip
 
 # 30 random held-out XQuAD questions by id, reworded to share few words with the original.
 PARAPHRASES = {

@@ -16,6 +16,8 @@ _RECENCY_WEIGHT = 0.2
 _NEIGHBOR_WEIGHT = 0.3
 _MIN_CORRECTION_SCORE = 0.5
 _MAX_CORRECTION_DEPTH = 3
+_MAX_SHORT_BYTES = 120
+_PREFIX_LENGTH = 6
 _CORRECTION_CUE = re.compile(
     r"\b(?:actually|sorry|oops|wait|correct(?:ion|ed)|meant|mistake|typo|wrong|instead|rather"
     r"|no|not|now|anymore|changed?|renamed?|moved|switch(?:ed)?|update[ds]?|scratch|forget)\b"
@@ -55,7 +57,10 @@ class ChatSearch:
         """A passage shares its score with its turn, since an answer seldom repeats the subject."""
         totals: dict[int, float] = defaultdict(float)
         turn_numbers = self._turn_numbers
-        matches = self._index.score_passages(extract_terms(text), _MAX_CANDIDATES)
+        terms = extract_terms(text)
+        # A fact has few words, and stems alone keep "allergies" from "allergic".
+        terms += [f"{t[:_PREFIX_LENGTH]}*" for t in terms if t.isalpha() and t[_PREFIX_LENGTH:]]
+        matches = self._index.score_passages(terms, _MAX_CANDIDATES)
         for index, score in matches.items():
             score *= 1 + _RECENCY_WEIGHT * index / len(turn_numbers)
             totals[index] += score * (_USER_WEIGHT if index in self._user_passages else 1)
@@ -77,13 +82,19 @@ class ChatSearch:
             if score >= min_score and other in self._user_passages
         ]
         following = self._first_user_passages.get(self._turn_numbers[index] + 1)
-        if following and self._has_cue(following):
+        if following and (
+            self._has_cue(following)
+            or (index in self._user_passages and self._is_short(following))  # "My bad, Waffles."
+        ):
             yield following
         cued = list(filter(self._has_cue, related))
         for correction in cued[:2] or related[: index in self._user_passages]:
             yield correction
             if depth > 1:
                 yield from self._find_corrections(correction, depth - 1)
+
+    def _is_short(self, index: int) -> bool:
+        return len(self._index.passages[index].text.encode(errors="replace")) <= _MAX_SHORT_BYTES
 
     def _has_cue(self, index: int) -> bool:
         return bool(_CORRECTION_CUE.search(self._index.passages[index].text))

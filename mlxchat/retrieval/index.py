@@ -62,8 +62,11 @@ class PassageIndex:
     def score_passages(
         self, terms: Iterable[str], limit: int, first_index: int = 0
     ) -> dict[int, float]:
-        """The best `limit` scores by passage index, best first. Among equals, the later wins."""
-        query = " OR ".join(f'"{term}"' for term in terms)  # no term holds a quotation mark
+        """The best `limit` scores by passage index, best first. Among equals, the later wins.
+
+        A term holds no quotation mark, and is a prefix if it ends with "*".
+        """
+        query = " OR ".join(f'"{term}"' for term in terms).replace('*"', '"*')
         if not query:
             return {}
         sql = """SELECT rowid, -bm25(passages, 1, ?) AS score FROM passages

@@ -71,6 +71,7 @@ def test_any_text_is_a_valid_query(text):
         ("My dog's name?", ["My dog is Biscuit.", *FILLER, "My dog is Waffles."]),
         ("My dog's name?", ["My dog is Biscuit.", *FILLER, "Sorry, not Biscuit: Waffles."]),
         ("My dog's name?", ["My dog is Biscuit.", "Actually, it's Waffles."]),
+        ("Any allergies?", ["I am allergic to kiwis.", "Er, figs."]),
         ("My dog's name?", ["My dog is Rex.", *FILLER, "Not Rex: Bo.", *FILLER, "Bo is Max now."]),
         ("我的狗叫什么？", ["我的狗叫饼干。", *FILLER, "抱歉，不是饼干，是华夫。"]),
     ],
