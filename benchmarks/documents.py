@@ -8,6 +8,7 @@ The inputs are generated. A reader's time includes its subprocess, and is the me
 """
 
 import argparse
+import asyncio
 import json
 import random
 import statistics
@@ -22,6 +23,7 @@ from pathlib import Path
 from mlxchat.core.errors import UserError
 from mlxchat.documents.attachments import load_attachments
 from mlxchat.documents.file_index import build_file_index
+from mlxchat.tools.registry import ToolRegistry
 from tests.support.documents import (
     create_docx,
     create_epub,
@@ -31,6 +33,8 @@ from tests.support.documents import (
     create_xlsx,
     write_files,
 )
+from tests.support.tools import call_tool
+from tests.support.web import MockSite
 
 SENTENCE = "Every continuous function on a compact set attains its maximum value"
 LINES_PER_PAGE = 40
@@ -78,13 +82,30 @@ def report_readers(directory, page_counts):
     rows = {}
     for page_count in page_counts:
         write_files(directory, documents := create_documents(page_count))
-        for name in documents:
-            seconds = measure_seconds(load_attachments, [str(directory / name)])
-            rows.setdefault(name, []).append(f"{seconds * 1000:,.0f} ms")
+        with MockSite() as site:
+            arguments = {name: str(directory / name) for name in documents}
+            arguments["page.html by URL"] = site.add_page("/", documents["page.html"])
+            for name, argument in arguments.items():
+                seconds = measure_seconds(load_attachments, [argument])
+                rows.setdefault(name, []).append(f"{seconds * 1000:,.0f} ms")
     print("| file |", " | ".join(f"{count} page{'s' * (count > 1)}" for count in page_counts), "|")
     print("|---" * (len(page_counts) + 1) + "|")
     for name, cells in rows.items():
         print(f"| {name} |", " | ".join(cells), "|")
+
+
+def report_programs(directory):
+    registry = ToolRegistry(directory)
+
+    def run_program(code):
+        assert not asyncio.run(call_tool(registry, "run_python", code=code)).failed
+
+    print()
+    for count in (10, 10**6):
+        code = f"total = 0\nfor n in range({count}):\n    total += n * n % 7\nprint(total)"
+        print(
+            f"run_python, {count:,} iterations: {measure_seconds(run_program, code) * 1000:.0f} ms"
+        )
 
 
 def compare_pdf_readers(data, baseline, pair_count):
@@ -143,6 +164,7 @@ def main():
         return
     with tempfile.TemporaryDirectory() as directory:
         report_readers(Path(directory, "documents"), [1, round(50 * scale), round(500 * scale)])
+        report_programs(Path(directory))
         report_tree(Path(directory, "tree"), round(50_000 * scale))
 
 

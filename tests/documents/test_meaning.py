@@ -220,7 +220,7 @@ def test_word_inline_content_is_kept_or_named(xml, expected_text, expected_note)
             "a [Comment: b]",
             "without page headers and footers",
         ),
-        (r"{\super \u8722?3}质数", "^{−3}质数", ""),
+        (r"{\super\up0 \u8722?3}质数", "^{−3}质数", ""),
     ],
     ids=["footnote", "deleted and hidden", "comment", "unicode"],
 )

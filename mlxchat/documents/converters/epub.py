@@ -29,8 +29,8 @@ def convert(data: bytes, omissions: Omissions) -> str:
     stylesheet = b"".join(map(package.read_part, stylesheets)).decode(errors="replace")
     chapters, character_count = [], 0
     for name in chapter_names:
-        omissions.add("missing chapter", name not in package.names)
-        html = _SELF_CLOSING_TAG.sub(r"<\1\2></\1>", decode_text(package.read_part(name), name))
+        omissions.add("missing chapter", not (xhtml := package.read_part(name)))
+        html = _SELF_CLOSING_TAG.sub(r"<\1\2></\1>", decode_text(xhtml, name))
         page = parse_html(html, stylesheet)
         images = page.find_all(["img", "svg"])
         omissions.add("image", sum(not image.get("alt") for image in images))

@@ -24,7 +24,7 @@ class _Output(msgspec.Struct):
 
 class _Cell(msgspec.Struct):
     cell_type: str
-    source: _MultilineText = ""
+    source: _MultilineText | None = None
     outputs: list[_Output] = []
 
 
@@ -36,7 +36,7 @@ def convert(data: bytes, omissions: Omissions) -> str:
     notebook = msgspec.json.decode(decode_text(data, "The notebook"), type=_Notebook)
     sections = []
     for number, cell in enumerate(notebook.cells, start=1):
-        if source := "".join(cell.source).strip("\n"):
+        if source := "".join(cell.source or "").strip("\n"):
             sections.append(f"[Cell {number}: {cell.cell_type}]\n{source}")
         outputs = (_format_output(output, omissions) for output in cell.outputs)
         if output := "\n".join(filter(None, outputs)):

@@ -34,6 +34,7 @@ def convert(data: bytes, omissions: Omissions) -> str:
             omissions.add("hidden slide")
             replace_with_text(reference)
             continue
+        omissions.add("missing slide", not len(slide))
         for shapes in slide.iterfind("{*}cSld/{*}spTree"):
             shapes.insert(0, parse_xml(_SLIDE_MARKER_SHAPE.format(number)))
         _rewrite_runs(slide)

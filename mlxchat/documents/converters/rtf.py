@@ -21,6 +21,7 @@ _ESCAPE = re.compile(r"\\u(-?\d+) ?(?:\\'\w\w|\?)?|\\'(\w\w)|\\(.)|[\r\n]")
 _METADATA_WORDS = frozenset(("fonttbl", "colortbl", "stylesheet", "info", "pict", "fldinst"))
 # Destinations that may be marked optional, and hold text.
 _TEXT_WORDS = frozenset(("footnote", "shpinst", "shptxt"))
+_MIN_SHIFT_HALF_POINTS = 4
 _OMITTED_FIELDS = {"FORMCHECKBOX": "form field", "FORMDROPDOWN": "form field", "EQ": "equation"}
 
 
@@ -29,6 +30,7 @@ class _Group:
     style: TextStyle = TextStyle()  # noqa: RUF009 (immutable)
     content: Literal["text", "metadata", "bullet"] = "text"
     is_deleted: bool = False
+    is_shifted: bool = False  # the script comes from \up or \dn, so \up0 ends it
     suffix: str = ""  # written after the closing brace
 
 
@@ -96,10 +98,17 @@ class _Rewriter:
         word, is_on = token["word"], token["value"] != "0"
         if word in ("plain", "footnote"):
             group.style, group.is_deleted = TextStyle(), False
-        elif word in ("super", "sub", "nosupersub", "up", "dn"):
-            offset = {"super": 1, "up": 1, "sub": -1, "dn": -1}.get(word, 0)
-            if word not in ("up", "dn") or not is_on or int(token["value"] or 6) >= 4:
-                group.style = group.style._replace(script=get_script(offset * is_on))
+        elif word in ("super", "sub", "nosupersub"):
+            offset = {"super": 1, "sub": -1}.get(word, 0)
+            group.style, group.is_shifted = (
+                group.style._replace(script=get_script(offset * is_on)),
+                False,
+            )
+        elif word in ("up", "dn"):
+            is_shifted = int(token["value"] or 6) >= _MIN_SHIFT_HALF_POINTS
+            if is_shifted or group.is_shifted:
+                script = get_script(is_shifted * (1 if word == "up" else -1))
+                group.style, group.is_shifted = group.style._replace(script=script), is_shifted
         elif word == "f":
             group.style = group.style._replace(font_name=self._font_names.get(token["value"], ""))
         elif word == "v":

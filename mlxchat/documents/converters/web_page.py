@@ -47,11 +47,11 @@ def _is_navigation(element: Tag) -> bool:
 
 def _has_navigation_name(element: Tag) -> bool:
     """Only for containers, since a cell or a heading may well be named "navigation"."""
-    if element.name not in ("div", "aside", "ul") or element.find_parent(["table", "pre"]):
+    if element.name not in ("div", "aside", "ul"):
         return False
     names = [*element.get_attribute_list("id"), *element.get_attribute_list("class")]
-    return any(_NAVIGATION_NAME.fullmatch(name.lower()) for name in names) and not element.find(
-        "table"
+    return any(_NAVIGATION_NAME.fullmatch(name.lower()) for name in names) and not (
+        element.find_parent(["table", "pre"]) or element.find("table")
     )
 
 
