@@ -9,9 +9,9 @@ from pathlib import Path
 from unittest import mock
 
 from mlxchat.backends.base import BackendCapabilities, Generation
-from mlxchat.backends.remote.prompt_fitter import estimate_tokens
 from mlxchat.core.chat import Usage
 from mlxchat.core.events import AnswerDelta, AnswerPreview, ModelInfo, ReasoningDelta, ReplyFinished
+from mlxchat.core.token_estimate import estimate_tokens
 from tests.support.app import open_window
 
 ASSETS_DIRECTORY = Path(__file__).parents[1] / "assets"
@@ -91,6 +91,9 @@ class ScriptedBackend:
     async def count_tokens(self, text):
         return estimate_tokens(text)
 
+    async def count_prompt_tokens(self, request):
+        return sum(estimate_tokens(message["content"]) for message in request.messages)
+
     def prefetch(self, request):
         pass
 
@@ -138,6 +141,13 @@ async def render_images():
         window.press_keys("ctrl+t", *"/attach median.py", "enter")
         await window.send_message(CODE_QUESTION)
         await save_screenshot(window, "thinking")
+
+    async with open_scripted_window(ScriptedBackend(CODE_REPLY), (92, 27), "dark") as window:
+        window.submit_line("/attach median.py")
+        await window.send_message(CODE_QUESTION)
+        window.submit_line("/apply")
+        await window.wait_for_text("y yes", "no values")
+        await save_screenshot(window, "apply")
 
     backend = ScriptedBackend(PREVIEW_REASONING, preview=r"\frac{5}{36}")
     async with open_scripted_window(backend, (92, 14), "dark") as window:

@@ -26,11 +26,13 @@ def align_block(lines: Sequence[str], block: Sequence[str], scope: range) -> Ali
     indices = [index for index in scope if lines[index].strip()]
     old = [lines[index].strip() for index in indices]
     new = [line.strip() for line in block if line.strip()]
-    matches = create_matcher([*map(_get_key, old)], [*map(_get_key, new)]).get_matching_blocks()
+    shared = set(old) & set(new)
+    keys = ([line if line in shared else _get_key(line) for line in lines] for lines in (old, new))
+    matches = create_matcher(*keys).get_matching_blocks()
     anchors = [m for m in matches if any(map(_WORD.search, new[m.b : m.b + m.size]))]
     if not anchors:
         return None
-    has_equal_line = any(map(_WORD.search, set(old) & set(new)))
+    has_equal_line = any(map(_WORD.search, shared))
     first, last = matches[0], matches[-2]
     # The block is the whole scope if it is nearly as long, or begins and ends as the scope does.
     has_both_ends = first.a <= first.b and len(old) - last.a <= len(new) - last.b
@@ -54,7 +56,7 @@ def _compute_score(matches: list[Match], old: list[str], new: list[str]) -> int:
 
 
 def _get_key(line: str) -> str:
-    """A setting matches the one of its name, whatever its value."""
+    """A changed setting matches the one of its name."""
     match = _SETTING.match(line)
     return match[0] if match else line
 

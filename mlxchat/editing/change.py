@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 from mlxchat.core.errors import UserError
 from mlxchat.editing.text_file import LineEdit, TextFile
 
+DiffTag = Literal[" ", "-", "+", "@"]  # "@" stands for skipped lines
+
 CONTEXT_LINE_COUNT = 3
 _MAX_EXHAUSTIVE_LINE_COUNT = 1000  # above it, frequent lines are no anchors, to bound the time
 
@@ -27,8 +29,8 @@ class Placement(NamedTuple):
 
 
 class DiffLine(NamedTuple):
-    tag: Literal[" ", "-", "+", "@"]  # "@" stands for skipped lines
-    number: int  # in the new file for "+", and otherwise in the old
+    tag: DiffTag
+    number: int  # in the old file for "-", and otherwise in the new
     text: str
 
 
@@ -54,20 +56,19 @@ class FileChange:
         for index, (start, end, lines) in enumerate(self.edits):
             shown_end = min(start, position + CONTEXT_LINE_COUNT) if index else 0
             shown_start = max(shown_end, start - CONTEXT_LINE_COUNT)
-            yield from self._iterate_old_lines(" ", position, shown_end)
+            yield from _number_lines(" ", self.old_lines[position:shown_end], position + shift)
             if index and shown_end < shown_start:
                 yield DiffLine("@", 0, "")
-            yield from self._iterate_old_lines(" ", shown_start, start)
-            yield from self._iterate_old_lines("-", start, end)
-            yield from (DiffLine("+", n, line) for n, line in enumerate(lines, start + shift + 1))
+            yield from _number_lines(" ", self.old_lines[shown_start:start], shown_start + shift)
+            yield from _number_lines("-", self.old_lines[start:end], start)
+            yield from _number_lines("+", lines, start + shift)
             position, shift = end, shift + len(lines) - (end - start)
-        yield from self._iterate_old_lines(" ", position, position + CONTEXT_LINE_COUNT)
+        last_lines = self.old_lines[position : position + CONTEXT_LINE_COUNT]
+        yield from _number_lines(" ", last_lines, position + shift)
 
-    def _iterate_old_lines(
-        self, tag: Literal[" ", "-"], start: int, end: int
-    ) -> Iterator[DiffLine]:
-        lines = enumerate(self.old_lines[start:end], start + 1)
-        return (DiffLine(tag, number, line) for number, line in lines)
+
+def _number_lines(tag: DiffTag, lines: Sequence[str], first_index: int) -> Iterator[DiffLine]:
+    return (DiffLine(tag, number, line) for number, line in enumerate(lines, first_index + 1))
 
 
 def create_change(

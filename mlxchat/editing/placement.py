@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from pathlib import PurePath
 
 from mlxchat.core.errors import UserError
@@ -38,16 +39,20 @@ class BlockPlacer:
             return self.replace_lines(scope, block)
         file_language = self._get_file_language() or language
         block_outline = Outline(block, file_language)
-        file_outline = Outline(self._lines, file_language) if block_outline.units else None
-        if file_outline and not block_outline.is_fragment:
-            merger = DefinitionMerger(file_outline, block_outline, self._name, self._scopes)
+        get_file_outline = cache(
+            lambda: Outline(self._lines, file_language)
+        )  # it takes the longest
+        if _may_match_definitions(block_outline):
+            merger = DefinitionMerger(get_file_outline(), block_outline, self._name, self._scopes)
             if merger.has_matches:
                 return self._place_definitions(merger, block)
-        is_program = file_outline and any(u.is_definition for u in file_outline.iterate_units())
         alignment = self._align_block(block)
-        if alignment and (alignment.has_equal_line or not is_program):
+        if alignment and alignment.has_equal_line:
             return self.replace_lines(alignment.lines, block)
-        return self._guess_placement(block, language, bool(is_program))
+        is_program = any(unit.is_definition for unit in get_file_outline().iterate_units())
+        if alignment and not is_program:
+            return self.replace_lines(alignment.lines, block)
+        return self._guess_placement(block, language, is_program)
 
     def replace_lines(self, indices: range, block: Sequence[str]) -> Placement:
         is_whole = indices.start <= self._all_lines.start and indices.stop >= self._all_lines.stop
@@ -122,3 +127,9 @@ class BlockPlacer:
             f"The model did not see all of {self._name}, so the block may not replace it. Attach "
             f"the file and ask again, or name the lines, as in /apply {self._name}:10-20."
         )
+
+
+def _may_match_definitions(block: Outline) -> bool:
+    has_definition = any(unit.is_definition for unit in block.units)
+    is_all_named = bool(block.units) and all(unit.name for unit in block.units)
+    return (has_definition or is_all_named) and not block.is_fragment

@@ -103,7 +103,7 @@ def test_no_line_outside_the_shown_diff_changes():
         applied_count += 1
         new_lines = Path("a.py").read_bytes().splitlines(keepends=True)
         shown = {tag: {n: text for t, n, text in diff if t == tag} for tag in " -+"}
-        for tag, file_lines in (" ", old_lines), ("-", old_lines), ("+", new_lines):
+        for tag, file_lines in (" ", new_lines), ("-", old_lines), ("+", new_lines):
             for number, text in shown[tag].items():
                 assert file_lines[number - 1].rstrip(b"\r\n").decode() == text, seed
         assert [line for n, line in enumerate(old_lines, 1) if n not in shown["-"]] == [

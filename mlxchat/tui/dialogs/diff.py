@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+from rich.cells import cell_len
 from rich.segment import Segment
 from textual.binding import BindingType
 from textual.content import Content
@@ -47,7 +48,7 @@ class DiffView(ScrollView, can_focus=True):
 
     @property
     def natural_width(self) -> int:
-        lengths = (len(line.text.expandtabs(4)) for line in self._lines)
+        lengths = (cell_len(line.text.replace("\t", "    ")) for line in self._lines)
         return self._number_width + 3 + max(lengths, default=0)
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
@@ -79,7 +80,9 @@ class DiffView(ScrollView, can_focus=True):
 
 
 class DiffDialog(Dialog[bool]):
-    DEFAULT_CSS = "DiffDialog .frame { max-height: 95%; } DiffDialog .header { padding-bottom: 1; }"
+    DEFAULT_CSS = (
+        "DiffDialog .frame { max-height: 100%; } DiffDialog .header { padding-bottom: 1; }"
+    )
     BINDINGS: ClassVar[list[BindingType]] = [("y", "close(True)", ""), ("n", "close", "")]
 
     def __init__(self, title: str, proposal: Proposal) -> None:
