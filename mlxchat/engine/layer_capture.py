@@ -1,6 +1,6 @@
 """Reads intermediate arrays out of a pass of an mlx-lm model, without changing its classes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,7 +31,7 @@ class RecordedCall:
 
 
 @contextmanager
-def record_calls(slots: list[tuple[Any, str | int]]) -> Iterator[list[RecordedCall]]:
+def record_calls(slots: Sequence[tuple[Any, str | int]]) -> Iterator[list[RecordedCall]]:
     """A slot is a list or a module, and the key of the child module whose call is recorded."""
     calls = [RecordedCall(parent[key]) for parent, key in slots]
     for (parent, key), call in zip(slots, calls, strict=True):

@@ -73,7 +73,7 @@ class LogitsAdjuster:
     def _get_masks(self, size: int) -> tuple[mx.array, mx.array]:
         if size not in self._masks_by_size:
             is_exempt, is_suppressed = (
-                mx.array(np.isin(np.arange(size), list(tokens)))
+                mx.array(np.isin(np.arange(size), list(tokens)).view(np.uint8), mx.bool_)
                 for tokens in (self._exempt_tokens, self._suppressed_tokens)
             )
             self._masks_by_size[size] = is_exempt, is_suppressed

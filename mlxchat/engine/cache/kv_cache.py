@@ -113,6 +113,7 @@ class PromptCache:
             if isinstance(layer, ArraysCache):
                 layer.cache = [a if a is None else mx.contiguous(a) for a in layer.cache]
             elif isinstance(layer, RotatingKVCache) and layer.offset > layer.max_size:
+                assert layer.keys is not None
                 excess = layer.keys.shape[2] - layer.max_size
                 layer.keys = layer._trim(excess, layer.keys)
                 layer.values = layer._trim(excess, layer.values)

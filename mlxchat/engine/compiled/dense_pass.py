@@ -15,7 +15,6 @@ import mlx.core as mx
 import numpy as np
 from mlx_lm.models.activations import swiglu
 from mlx_lm.models.base import scaled_dot_product_attention
-from mlx_lm.models.cache import KVCache
 
 MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 _QUANTIZATION_FIELDS = ("bits", "group_size", "mode")
@@ -41,13 +40,14 @@ class DensePass:
 
     def __call__(self, tokens: mx.array, cache: Iterable[Any], length: int) -> mx.array:
         """The layers of `cache` hold `length` tokens."""
-        offset, mask = mx.array(length), "causal" if tokens.size > 1 else None
+        offset = mx.array(length)
+        mask: Any = "causal" if tokens.size > 1 else None
         hidden, *heads = self._first_segment(self._model.model.embed_tokens(tokens), offset)
         end = length + tokens.size
         new_rows, all_rows = np.s_[:, :, length:end], np.s_[:, :, :end]
         for layer, segment in zip(cache, self._segments, strict=True):
             queries, keys, values = heads
-            if type(layer) is KVCache and length and end <= layer.keys.shape[2]:
+            if not hasattr(layer, "bits") and length and end <= layer.keys.shape[2]:
                 # What `update_and_fetch` does while the buffers have space, in half of its time.
                 layer.keys[new_rows], layer.values[new_rows], layer.offset = keys, values, end
                 keys, values = layer.keys[all_rows], layer.values[all_rows]

@@ -42,6 +42,12 @@ NO_DRAFT = Candidate([], 1.0, 1.0)
 class DrafterRecord:
     """A drafter's recent rounds, beside what those rounds would have given without it."""
 
+    _tokens: float
+    _cost: float
+    _alternative_tokens: float
+    _alternative_cost: float
+    _trial_passes: int
+
     def __init__(self) -> None:
         self.step_cost = 0.1  # of drafting one token
         self.paused_passes = self.failed_trials = 0
