@@ -33,6 +33,7 @@ def list_commands(model):
         ("benchmarks.window", traces_path, R1.parent / "bench"),
         ("benchmarks.long_context", R1.parent / "xquad", R1 / "qwen-1.5b", "--model", model),
         ("benchmarks.documents",),
+        ("benchmarks.apply",),
         ("benchmarks.view_cost", traces_path),
     ]
 

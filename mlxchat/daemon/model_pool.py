@@ -33,7 +33,7 @@ class ModelPool:
     def detect_machine(self) -> hardware.Machine:
         """Raises UserError where MLX cannot run. Call it after `device_info` is done."""
         if error := self.device_info.exception():
-            raise UserError(hardware.get_platform_error() or str(convert_exception(error)))
+            raise hardware.get_platform_error() or UserError(str(convert_exception(error)))
         # The resident size may omit GPU buffers, and the models' sizes omit the libraries.
         model_bytes = sum(status.memory_bytes for status in self.statuses)
         own_bytes = max(model_bytes, psutil.Process().memory_info().rss)

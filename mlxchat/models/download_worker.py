@@ -19,6 +19,7 @@ import psutil
 from huggingface_hub import constants as hub_constants
 
 from mlxchat.core.errors import UserError
+from mlxchat.core.remedy import Remedy
 from mlxchat.models import hub_cache
 from mlxchat.models.download_errors import format_download_error
 from mlxchat.models.hardware import Machine
@@ -144,7 +145,7 @@ def _check_model(repo: str, directory: Path, sizes: dict[str, int], machine: Mac
     footprint = derive_footprint(config, weight_bytes, float_bits)
     if not footprint.fits_in_memory(MIN_USABLE_CONTEXT, machine):
         raise create_too_large_error(
-            repo, footprint, MIN_USABLE_CONTEXT, machine, "a smaller model"
+            repo, footprint, MIN_USABLE_CONTEXT, machine, Remedy("use a smaller model")
         )
 
 

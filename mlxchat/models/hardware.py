@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from mlxchat.core.errors import UserError
+from mlxchat.core.remedy import Remedy
 
 GIB = 2**30
 _MIN_DARWIN_VERSION = 23  # macOS 14
 _MIN_WIRING_DARWIN_VERSION = 24  # macOS 15, which has residency sets
-_SERVER_HINT = "use a model on another machine with --server URL"
+_USE_SERVER = Remedy("use a model on another machine with", {"server": "URL"})
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def detect_machine(
     On macOS only `wired_engine_bytes` is added, since the rest is counted as available already.
     """
     if platform_error := get_platform_error():
-        raise UserError(platform_error)
+        raise platform_error
     total_bytes, available_bytes = get_memory_usage()
     own_bytes = wired_engine_bytes if platform.system() == "Darwin" else engine_bytes
     available_bytes = min(total_bytes, available_bytes + own_bytes)
@@ -77,21 +78,23 @@ def get_memory_usage() -> tuple[int, int]:
     return memory.total, memory.available
 
 
-def get_platform_error() -> str | None:
+def get_platform_error() -> UserError | None:
     """Return why this Mac cannot run MLX, or None."""
     if platform.system() != "Darwin":
         return None
     if platform.machine() != "arm64":
         if is_under_rosetta():
-            return (
-                "This Python is an Intel build running under Rosetta, and MLX needs a native one. "
-                f"Install mlxchat again with an arm64 Python, or {_SERVER_HINT}."
+            return UserError(
+                "This Python is an Intel build running under Rosetta, and MLX needs a native one.",
+                remedies=[Remedy("install mlxchat again with an arm64 Python"), _USE_SERVER],
             )
-        return f"MLX needs Apple silicon, and this Mac has an Intel chip. You can {_SERVER_HINT}."
+        return UserError(
+            "MLX needs Apple silicon, and this Mac has an Intel chip.", remedies=[_USE_SERVER]
+        )
     if _get_kernel_version() < _MIN_DARWIN_VERSION:
-        return (
-            f"MLX needs macOS 14 or later, and this is {platform.mac_ver()[0]}. "
-            f"Update macOS and install mlxchat again, or {_SERVER_HINT}."
+        return UserError(
+            f"MLX needs macOS 14 or later, and this is {platform.mac_ver()[0]}.",
+            remedies=[Remedy("update macOS and install mlxchat again"), _USE_SERVER],
         )
     return None
 
@@ -125,6 +128,9 @@ def _probe_device() -> dict[str, Any]:
     )
     if result.returncode != 0:
         cause = result.stderr.strip().rpartition("\n")[2] or f"exit status {result.returncode}"
-        raise UserError(f"MLX does not start ({cause}). Install mlxchat again, or {_SERVER_HINT}.")
+        raise UserError(
+            f"MLX does not start ({cause}).",
+            remedies=[Remedy("install mlxchat again"), _USE_SERVER],
+        )
     device_info: dict[str, Any] = json.loads(result.stdout.splitlines()[-1])
     return device_info

@@ -91,10 +91,9 @@ def create_too_large_error(
     footprint: MemoryFootprint,
     requested_context: int | None,
     machine: Machine,
-    *alternatives: Remedy | str,
+    *alternatives: Remedy,
 ) -> UserError:
-    remedies = [Remedy(f"use {item}") if isinstance(item, str) else item for item in alternatives]
-    remedies.append(Remedy("use", {"server": "URL"}))
+    remedies = [*alternatives, Remedy("use", {"server": "URL"})]
     context = footprint.find_max_context(machine.memory_limit, machine)
     if context >= MIN_USABLE_CONTEXT:
         remedies.insert(0, Remedy("use", {"context": context}))
