@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from mlxchat.core.chat import Summary
 from mlxchat.session.context.budget import ContextBudget, TokenCounter
-from mlxchat.session.context.history import lay_out_history, split_turns
+from mlxchat.session.context.history import group_turns, lay_out_history
 from tests.support.chats import create_chat
 
 
@@ -24,7 +24,7 @@ def lay_out(turns, context_length, newest_tokens, summaries):
 
 def create_turns(sizes):
     texts = [text for size in sizes for text in ("q " * size, "a " * size)]
-    return split_turns(create_chat(*texts, "New").get_active_path())[:-1]
+    return group_turns(create_chat(*texts, "New").get_active_path())[:-1]
 
 
 @given(st.lists(st.integers(1, 400), max_size=30), st.integers(1024, 4096), st.integers(1, 300))

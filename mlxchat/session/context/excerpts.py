@@ -26,9 +26,9 @@ _NOTES_BLOCK = """[notes taken while reading all of the attached files; the file
 [notes end]
 Cite the [location] of what you use. If the notes lack the answer, say so."""
 _NO_NOTES = "No part had anything for this request."
-_RECALL_BLOCK = """[excerpts of earlier turns, oldest first; later ones override earlier ones]
+_RECALL_BLOCK = """[excerpts of earlier turns, oldest first]
 {}
-[excerpts end]"""
+[excerpts end; where they disagree, the latest turn is right]"""
 _MAX_RECALL_PASSAGE_BYTES, _MAX_RECALLED_PASSAGES = 700, 8
 _COUNT_BATCH_SIZE = 8  # counting takes most of a search's time, so it stops once the prompt is full
 

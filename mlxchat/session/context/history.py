@@ -11,7 +11,7 @@ from mlxchat.generation.truncation import GAP_MESSAGE, count_dropped_turns
 from mlxchat.protocol.openai import convert_messages
 from mlxchat.session.context.budget import ContextBudget, TokenCounter
 
-Turn = list[Message]  # a user's message and the reply to it
+TurnMessages = list[Message]  # a user's message and the reply to it
 
 _SUMMARY_BLOCK = "[summary of the earlier conversation]\n{}\n[summary end]"
 _GAP_AFTER_SUMMARY = "[Some later turns are missing. They may have changed what the summary says.]"
@@ -23,7 +23,7 @@ _SHORT_MESSAGE_TOKENS = 64
 class HistoryLayout:
     """Of `turns`, the first `dropped_count` leave the prompt. `summary` covers some of those."""
 
-    turns: list[Turn]
+    turns: list[TurnMessages]
     turn_tokens: list[int]
     newest_tokens: int
     summary: str = ""
@@ -45,9 +45,9 @@ class HistoryLayout:
         return len(self.turns) - sum(map(operator.le, totals, limits))
 
 
-def split_turns(path: Sequence[Message]) -> list[Turn]:
+def group_turns(path: Sequence[Message]) -> list[TurnMessages]:
     """Every turn but the last ends with a reply."""
-    turns: list[Turn] = [[]]
+    turns: list[TurnMessages] = [[]]
     for message in path:
         if message.role == "user" and turns[-1] and turns[-1][-1].role == "assistant":
             turns.append([])
@@ -55,7 +55,7 @@ def split_turns(path: Sequence[Message]) -> list[Turn]:
     return turns
 
 
-def get_turn_text(turn: Turn) -> str:
+def get_turn_text(turn: TurnMessages) -> str:
     """The text to count for a turn, without the template's markup."""
     messages = convert_messages(turn)
     return "\n".join(m["content"] + str(m.get("tool_calls", "")) for m in messages)
@@ -64,7 +64,7 @@ def get_turn_text(turn: Turn) -> str:
 async def lay_out_history(
     counter: TokenCounter,
     budget: ContextBudget,
-    turns: list[Turn],
+    turns: list[TurnMessages],
     newest_tokens: int,
     summaries: dict[str, Summary],
 ) -> HistoryLayout:

@@ -23,10 +23,9 @@ from mlxchat.session.context.budget import (
 )
 from mlxchat.session.context.history import (
     HistoryLayout,
-    Turn,
     get_turn_text,
+    group_turns,
     lay_out_history,
-    split_turns,
 )
 from mlxchat.session.context.note_writer import NoteWriter
 
@@ -131,7 +130,7 @@ class PromptBuilder:
             return False
         request, counter = self.request, self.counter
         fixed_text = json.dumps([request.messages, request.response_schema, str(request.tools)])
-        bounds = (counter.get_upper_bound(get_turn_text(turn)) for turn in split_turns(path))
+        bounds = (counter.get_upper_bound(get_turn_text(turn)) for turn in group_turns(path))
         total = sum(bound + _MAX_TURN_OVERHEAD_TOKENS for bound in bounds)
         max_tokens = get_max_prompt_tokens(counter.context_length, request.stopping.max_tokens)
         return total + len(fixed_text) + _MAX_TEMPLATE_TOKENS < max_tokens * 3 // 4
@@ -141,7 +140,7 @@ class PromptBuilder:
     ) -> tuple[ContextBudget, HistoryLayout]:
         has_long_files = bool(_get_long_files(path))
         budget = dataclasses.replace(await self.get_budget(), has_long_files=has_long_files)
-        *turns, newest = split_turns(path)
+        *turns, newest = group_turns(path)
         [newest_tokens] = await self.counter.count_texts([get_turn_text(newest)])
         if has_headroom:
             newest_tokens = max(newest_tokens, budget.next_message_tokens)
@@ -218,7 +217,9 @@ class PromptBuilder:
             raise create_no_room_error(budget)
         return [*notices, excerpts]
 
-    async def _find_notes(self, messages: Turn, max_tokens: int) -> tuple[Notice, int] | None:
+    async def _find_notes(
+        self, messages: Sequence[Message], max_tokens: int
+    ) -> tuple[Notice, int] | None:
         """The newest notes among `messages`, with their token count, if they fit."""
         notices = [n for m in messages for n in m.notices if n.kind == "scanned" and n.detail]
         if not notices:
