@@ -31,7 +31,7 @@ DRAFTERS = {
     ),
 }
 WORKLOADS = ("new text", "an edit")
-TEXT_SPACING = 500  # between the starts of two runs' texts in the cycle
+TEXT_SPACING = 200  # between the starts of two runs' texts in the cycle
 
 
 class Workloads:
@@ -108,7 +108,7 @@ def compare_drafter(name, target_directory, draft_directory, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--drafters", nargs="+", choices=DRAFTERS, default=list(DRAFTERS))
-    parser.add_argument("--runs", type=int, choices=range(1, 16), metavar="N", default=7)
+    parser.add_argument("--runs", type=int, choices=range(1, 9), metavar="N", default=7)
     parser.add_argument("--tokens", type=int, default=160)
     parser.add_argument("--block-sizes", nargs="+", type=int, default=[2, 3, 4, 6, 8, 12, 16])
     options = parser.parse_args()

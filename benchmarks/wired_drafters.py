@@ -8,32 +8,35 @@ head maps to the next word. Slot k is the code of the word k - 1 steps ahead, or
 a wrong code. A drafter copies slot k to slot 0, and so predicts the word k steps ahead.
 """
 
+import json
 import shutil
 
 import mlx.core as mx
 import numpy as np
-from mlx_lm.utils import load_tokenizer
+from transformers import AutoTokenizer
 
 from tests.support import trained_drafters as layouts
 
 ACCEPTANCE_RATE = 0.8
 WIDTH, BLOCK_SIZE, SLOT_SIZE = 1024, 16, 60
 CONSTANT_CHANNEL = WIDTH - 1
-MASK_TOKEN = 3
+MASK_TOKEN, VOCABULARY_SIZE = 3, 8192
 TEXT_CONFIG = layouts.QWEN | {
     "num_hidden_layers": 24,
     "full_attention_interval": 4,
     "hidden_size": WIDTH,
-    "intermediate_size": 2048,
-    "num_attention_heads": 4,
-    "head_dim": 256,
-    "linear_num_value_heads": 8,
-    "linear_num_key_heads": 4,
-    "linear_key_head_dim": 128,
-    "linear_value_head_dim": 128,
-    "rope_parameters": layouts.QWEN["rope_parameters"] | {"mrope_section": [11, 11, 10]},
+    "intermediate_size": 512,
+    "vocab_size": VOCABULARY_SIZE,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 128,
+    "linear_num_value_heads": 4,
+    "linear_num_key_heads": 2,
+    "linear_key_head_dim": 64,
+    "linear_value_head_dim": 64,
+    "rope_parameters": layouts.QWEN["rope_parameters"] | {"mrope_section": [6, 5, 5]},
 }
-_DFLASH_HEAD_SIZE, _DFLASH_LAYER_COUNT = 64, 5
+_DFLASH_HEAD_SIZE, _DFLASH_LAYER_COUNT = 64, 2
 _ATTENTION_GAIN = 60
 
 
@@ -57,30 +60,44 @@ def list_cycle_tokens(tokenizer):
     words = [
         token
         for text, token in sorted(tokenizer.get_vocab().items())
-        if text[0] == "Ġ" and text[1:].isascii() and text[1:].isalpha() and len(text) > 4
+        if text[0] == "Ġ" and text[1:].isascii() and text[1:].isalpha() and len(text) > 3
     ]
     return np.random.default_rng(0).permutation(words)
 
 
+def _write_tokenizer(directory, source_directory):
+    """Keep a BPE tokenizer's first tokens, so that the head's share of the weights is realistic."""
+    tokenizer = json.loads((source_directory / "tokenizer.json").read_text())
+    model = tokenizer["model"]
+    model["vocab"] = {text: id_ for text, id_ in model["vocab"].items() if id_ < VOCABULARY_SIZE}
+    model["merges"] = [
+        pair for pair in model["merges"] if "".join(pair).replace(" ", "") in model["vocab"]
+    ]
+    directory.mkdir(parents=True, exist_ok=True)
+    (directory / "tokenizer.json").write_text(json.dumps(tokenizer))
+    shutil.copyfile(source_directory / "tokenizer_config.json", directory / "tokenizer_config.json")
+
+
 def write_target(directory, tokenizer_directory):
-    tokenizer, rng = load_tokenizer(tokenizer_directory), np.random.default_rng(0)
-    cycle, vocabulary_size = list_cycle_tokens(tokenizer), len(tokenizer.get_vocab())
+    _write_tokenizer(directory, tokenizer_directory)
+    cycle, rng = (
+        list_cycle_tokens(AutoTokenizer.from_pretrained(directory)),
+        np.random.default_rng(0),
+    )
     codes = rng.choice(np.float32([-1, 1]), (len(cycle), SLOT_SIZE))
-    embedding, head = np.zeros((2, vocabulary_size, WIDTH), np.float32)
+    embedding, head = np.zeros((2, VOCABULARY_SIZE, WIDTH), np.float32)
     embedding[:, CONSTANT_CHANNEL] = 1
     embedding[cycle, _get_slot(0)] = head[np.roll(cycle, -1), _get_slot(0)] = codes
     for slot in range(1, BLOCK_SIZE):
         is_right = rng.random((len(cycle), 1)) < ACCEPTANCE_RATE
         right_codes = np.roll(codes, 1 - slot, axis=0)
         embedding[cycle, _get_slot(slot)] = np.where(is_right, right_codes, rng.permutation(codes))
-    config = layouts.create_target_config(TEXT_CONFIG | {"vocab_size": vocabulary_size})
+    config = layouts.create_target_config(TEXT_CONFIG)
     shapes = layouts.list_target_shapes(config)
-    weights = _create_weights({k: v for k, v in shapes.items() if vocabulary_size not in v})
+    weights = _create_weights({k: v for k, v in shapes.items() if VOCABULARY_SIZE not in v})
     weights["language_model.model.embed_tokens.weight"] = mx.array(embedding)
     weights["language_model.lm_head.weight"] = mx.array(head)
     layouts.write_checkpoint(directory, config, weights)
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        shutil.copyfile(tokenizer_directory / name, directory / name)
     return config["text_config"]
 
 
@@ -94,7 +111,7 @@ def write_mtp_head(directory, text_config):
 
 def write_dflash(directory, text_config, is_version_2=False):
     """Head k of the first layer attends k rows back, and reads slot k. Only one row has slots."""
-    options = {"target_layer_ids": [1, 6, 11, 16, 21], "mask_token_id": MASK_TOKEN}
+    options = {"target_layer_ids": [1, 21], "mask_token_id": MASK_TOKEN}
     options["block_size"] = BLOCK_SIZE
     config = layouts.create_dflash_config(
         text_config, _DFLASH_LAYER_COUNT, options, head_dim=_DFLASH_HEAD_SIZE, rope_theta=10000
@@ -103,7 +120,7 @@ def write_dflash(directory, text_config, is_version_2=False):
     config["layer_types"] = ["full_attention"] * _DFLASH_LAYER_COUNT
     if is_version_2:
         options |= {"conv_kernel_size": 2, "conv_group_size": 16}
-        options |= {"selector_rank": 256, "selector_top_k": 16}
+        options |= {"selector_rank": 64, "selector_top_k": 16}
         config["architectures"] = ["DFlash2DraftModel"]
     weights = _create_weights(layouts.list_dflash_shapes(config))
     for name in weights:

@@ -24,7 +24,7 @@ _PRIOR_SAMPLE_COUNT, _MAX_SAMPLE_COUNT = 10, 200
 
 
 @dataclass(slots=True)
-class _CalibrationBin:
+class CalibrationBin:
     """The recent acceptance rate of draft tokens that had a similar share of the votes."""
 
     acceptance_rate: float
@@ -47,8 +47,8 @@ class NgramState:
         self._stale_token_count = 0
         self._exact_index = NgramIndex(_EXACT_WEIGHTS_BY_ORDER)
         self._masked_index = NgramIndex(_MASKED_WEIGHTS_BY_ORDER, digit_tokens)
-        self._bins: dict[tuple[int, int], _CalibrationBin] = {}
-        self._unverified: list[tuple[int, _CalibrationBin]] = []  # the last draft
+        self._bins: dict[tuple[int, int], CalibrationBin] = {}
+        self._unverified: list[tuple[int, CalibrationBin]] = []  # the last draft
 
     @property
     def nbytes(self) -> int:
@@ -106,7 +106,7 @@ class NgramState:
 
     def _predict_token(
         self, exact_context: int, masked_context: int, history: VoteSource | None
-    ) -> tuple[int, _CalibrationBin] | None:
+    ) -> tuple[int, CalibrationBin] | None:
         votes: dict[int, float] = {}
         matched_order_count = self._exact_index.add_votes(exact_context, votes)
         self._masked_index.add_votes(masked_context, votes)
@@ -118,7 +118,7 @@ class NgramState:
         vote_share = votes[token] / (sum(votes.values()) + _UNSEEN_TOKEN_VOTE)
         bin_key = int(vote_share * _CALIBRATION_BIN_COUNT), matched_order_count // 2
         if bin_key not in self._bins:
-            self._bins[bin_key] = _CalibrationBin(vote_share)
+            self._bins[bin_key] = CalibrationBin(vote_share)
         return token, self._bins[bin_key]
 
     def _calibrate(self, new_tokens: Sequence[int]) -> None:

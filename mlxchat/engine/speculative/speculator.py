@@ -8,6 +8,7 @@ from mlxchat.engine.cache.prefix_cache import CacheEntry
 from mlxchat.engine.cache.proposer_state import ProposerState
 from mlxchat.engine.model_runner import ModelRunner
 from mlxchat.engine.sequence import Sequence
+from mlxchat.engine.speculative.copy_proposer import CopyProposer
 from mlxchat.engine.speculative.drafter import Drafter
 from mlxchat.engine.speculative.ngram import NgramProposer
 from mlxchat.engine.speculative.policy import DraftPolicy
@@ -22,7 +23,7 @@ class Speculator:
         self, runner: ModelRunner, digit_tokens: Collection[int], drafter: Drafter[Any] | None
     ) -> None:
         self.policy, self.drafter, self._runner = DraftPolicy(), drafter, runner
-        self.proposers: list[Proposer[Any]] = [NgramProposer(digit_tokens)]
+        self.proposers: list[Proposer[Any]] = [NgramProposer(digit_tokens), CopyProposer()]
         if drafter:
             self.proposers.append(drafter)
             runner.capture_layers = drafter.capture_layers

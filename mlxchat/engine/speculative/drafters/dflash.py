@@ -22,6 +22,7 @@ from mlxchat.engine.speculative.target import Target
 from mlxchat.models.drafter_config import get_drafter_type
 
 _DEFAULT_BLOCK_SIZE = 16
+_SPARE_ROWS = 2  # a row costs less than the mean that the plan assumes, and may be a confident one
 
 
 class BlockAttention(Module):
@@ -146,7 +147,8 @@ class DFlashDrafter(TrainedDrafter[DFlashModel]):
         if state.end != len(draft.context) - 1:
             return
         state.truncate(state.end)
-        tokens = draft.context[-1:] + [self._mask_token] * min(self._mask_count, draft.max_length)
+        mask_count = min(self._mask_count, draft.max_length, draft.planned_length + _SPARE_ROWS)
+        tokens = draft.context[-1:] + [self._mask_token] * mask_count
         block = self.target.embed_tokens(mx.array([tokens])) * self._input_scale
         for layer, cache in zip(self.module.layers, state.layers, strict=True):
             block = layer(block, cache)
