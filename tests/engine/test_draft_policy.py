@@ -62,6 +62,14 @@ def test_drafter_that_is_slower_than_ngrams_alone_costs_little_and_is_dropped(
     assert speed > 0.95 * run_passes(DraftPolicy(), 2000, ngram_rate, 0)[0]
 
 
+def test_drafter_that_lost_to_a_copy_still_drafts_new_text(run_passes):
+    policy = DraftPolicy()
+    _, drafts = run_passes(policy, 100, ngram_rate=0.76, drafter_rate=0.72, claimed_rate=0.8)
+    assert DRAFTER_TOKEN not in drafts[-1]
+    _, drafts = run_passes(policy, 2, ngram_rate=0, drafter_rate=0.8)
+    assert DRAFTER_TOKEN in drafts[0]
+
+
 def test_a_few_rejected_drafts_do_not_pause_the_drafter(run_passes):
     _, drafts = run_passes(DraftPolicy(), 9, ngram_rate=0, drafter_rate=0, claimed_rate=0.8)
     assert DRAFTER_TOKEN in drafts[-1]

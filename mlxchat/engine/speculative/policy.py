@@ -21,6 +21,7 @@ SUCCESSFUL_TRIAL_PASSES = 100
 TYPICAL_ACCEPTANCE_RATE = 0.8
 # Text that n-grams can predict is easy for a drafter too, which then beats its own average.
 _EASY_TEXT_MARGIN = 1.6
+_PAUSED_MARGIN = 1.2
 _SLOPE_SPAN = 4  # the cost curve has steps, so its slope is taken over this many tokens
 
 
@@ -51,6 +52,7 @@ class DrafterRecord:
     def __init__(self) -> None:
         self.step_cost = 0.1  # of drafting one token
         self.paused_passes = self.failed_trials = 0
+        self.failed_trial_speed = 0.0
         self._start_trial()
 
     @property
@@ -72,6 +74,7 @@ class DrafterRecord:
         if self.speed < self._alternative_tokens / self._alternative_cost:
             self.paused_passes = FIRST_PAUSE_PASSES << min(self.failed_trials, 5)
             self.failed_trials += 1
+            self.failed_trial_speed = self.speed
             self._start_trial()
 
     def _start_trial(self) -> None:
@@ -153,8 +156,10 @@ class DraftPolicy:
     def _should_run(self, record: DrafterRecord, best: Candidate) -> bool:
         """A long copy is left to the proposer that found it, which costs nothing."""
         record.paused_passes = max(record.paused_passes - 1, 0)
-        if record.paused_passes or self.cost_model.needs_plain_step:
+        if self.cost_model.needs_plain_step:
             return False
+        if record.paused_passes:  # losing to a copy says nothing against it on new text
+            return record.failed_trial_speed > _PAUSED_MARGIN * best.speed
         return record.speed * _EASY_TEXT_MARGIN > best.speed
 
     def _run_drafter(
