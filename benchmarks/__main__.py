@@ -25,6 +25,7 @@ def list_commands(model):
         ("benchmarks.agent",),
         ("benchmarks.architectures",),
         ("benchmarks.draft_model",),
+        ("benchmarks.trained_drafters",),
         ("benchmarks.draft_pass", "--model", model),
         ("benchmarks.rollback",),
         ("benchmarks.graph_building",),
