@@ -23,6 +23,7 @@ def list_commands(model):
         ("benchmarks.api", "--model", model),
         ("benchmarks.protocols", "--model", model, "--runs", "11"),
         ("benchmarks.agent",),
+        ("benchmarks.prose", "--model", model),
         ("benchmarks.architectures",),
         ("benchmarks.draft_model",),
         ("benchmarks.trained_drafters",),

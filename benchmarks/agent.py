@@ -1,6 +1,6 @@
 """A coding agent's requests to `mlxchat serve` beside `mlx_lm.server`, through Chat Completions.
 
-python -m benchmarks.agent [--runs N] [--models dense hybrid] [--rows reuse kept dropped]
+python -m benchmarks.agent [--runs N] [--models dense hybrid] [--rows ROW ...]
 
 The models are small and have random weights, so the agent's tool calls and results are scripted.
 """
@@ -26,7 +26,13 @@ from mlxchat.benchmark.statistics import TABLE_HEADER, compare_runs
 
 PREFIX_TOKENS, TOOL_COUNT, TOOL_DESCRIPTION_TOKENS = 4000, 10, 180
 QUESTION_TOKENS, RESULT_TOKENS, REPLY_TOKENS, SIDE_TOKENS = 40, 250, 16, 100
+ENDING_TOKENS = 20
 TOOL_SECONDS = 0.05
+SESSIONS = {
+    "plain": "the replies are sent back",
+    "dropped": "the replies are dropped, as reasoning is",
+    "roles": "each subagent adds to the system prompt",
+}
 SHAPE = {
     "vocab_size": 49152,
     "eos_token_id": 2,
@@ -94,9 +100,9 @@ def create_model(directory, name, tokenizer_directory):
 class Agent:
     """One session. Its text depends only on `seed`, so no two sessions share a prefix."""
 
-    def __init__(self, client, words, seed, keeps_replies=True):
+    def __init__(self, client, words, seed, session="plain"):
         self.client, self.words, self.seed = client, words, seed
-        self.keeps_replies, self.replies = keeps_replies, []
+        self.session, self.replies = session, []
         self.tools = [
             {
                 "type": "function",
@@ -113,6 +119,10 @@ class Agent:
 
     def create_text(self, name, token_count):
         return "".join(random.Random(f"{self.seed} {name}").choices(self.words, k=token_count))
+
+    def get_system_prompt(self, name, has_own_ending):
+        ending = self.create_text(f"ending {name}", ENDING_TOKENS * has_own_ending)
+        return self.system_prompt + ending
 
     def create_chat(self, name, system_prompt):
         question = self.create_text(name, QUESTION_TOKENS)
@@ -132,7 +142,7 @@ class Agent:
             messages += [
                 {
                     "role": "assistant",
-                    "content": answer if self.keeps_replies else "",
+                    "content": "" if self.session == "dropped" else answer,
                     "tool_calls": [{"id": call_id, "type": "function", "function": function}],
                 },
                 {"role": "tool", "tool_call_id": call_id, "content": result},
@@ -149,7 +159,10 @@ class Agent:
         self.run_steps(messages, 5)
         self.send_side_request("progress")
         with ThreadPoolExecutor() as executor:
-            chats = [self.create_chat(name, self.system_prompt) for name in ("first", "second")]
+            chats = [
+                self.create_chat(name, self.get_system_prompt(name, self.session == "roles"))
+                for name in ("first", "second")
+            ]
             list(executor.map(partial(self.run_steps, step_count=4), chats))
         self.send_side_request("summary")
         self.run_steps(messages, 4)
@@ -157,10 +170,11 @@ class Agent:
     def measure_reuse(self, has_own_ending):
         """The least share of the prefix that is cached, from the third new question on."""
         for index in range(5):
-            ending = self.create_text(f"ending {index}", 20) if has_own_ending else ""
-            chat = self.create_chat(f"question {index}", self.system_prompt + ending)
+            chat = self.create_chat(index, self.get_system_prompt(index, has_own_ending))
             self.send_request(chat, tools=self.tools)
-        prefix_tokens = self.replies[0].prompt_tokens - QUESTION_TOKENS - 20 * has_own_ending
+        prefix_tokens = (
+            self.replies[0].prompt_tokens - QUESTION_TOKENS - ENDING_TOKENS * has_own_ending
+        )
         return min(reply.cached_tokens for reply in self.replies[2:]) / prefix_tokens
 
 
@@ -179,14 +193,14 @@ def print_waits(name, clients, words, row, run_count):
         seeds = (f"{row} {index}" for index in itertools.count())
 
         def measure_wait():
-            agent = Agent(client, words, next(seeds), keeps_replies=row == "kept")
+            agent = Agent(client, words, next(seeds), row)
             agent.run_session()
             replies[client.model] += agent.replies
             return sum(reply.first_token_seconds for reply in agent.replies)
 
         return measure_wait
 
-    label = f"{name}: wait for 20 first tokens, with the replies {row}"
+    label = f"{name}: wait for 20 first tokens, if {SESSIONS[row]}"
     comparison = compare_runs(label, "s", *map(create_measurement, clients), run_count)
     our_count, peer_count = (sum(r.prompt_tokens for r in side) for side in replies.values())
     if abs(our_count - peer_count) > 0.005 * peer_count:
@@ -203,7 +217,7 @@ def print_waits(name, clients, words, row, run_count):
 
 
 def main():
-    rows = ["reuse", "kept", "dropped"]
+    rows = ["reuse", *SESSIONS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--models", nargs="+", choices=CONFIGS, default=list(CONFIGS))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from mlxchat.core.errors import UserError
-from mlxchat.core.request import GenerationRequest
+from mlxchat.core.request import ApiMessage, GenerationRequest
 from mlxchat.engine.prompt_encoder import EncodedPrompt
 from mlxchat.engine.tokens import count_common_prefix
 
@@ -17,11 +17,14 @@ def predict_shared_lengths(
     request: GenerationRequest,
     tokens: list[int],
 ) -> list[int]:
-    """How many of `tokens` another question would share, and another system prompt."""
-    system_messages = [message for message in request.messages[:1] if message["role"] == "system"]
-    variants = [system_messages] if system_messages or request.tools else []
-    if system_messages and request.tools:
-        variants.append([{"role": "system", "content": _OTHER_TEXT}])
+    """How many of `tokens` a prompt would share that extends the system prompt, or replaces it.
+
+    Another question diverges only a few tokens after the first of these.
+    """
+    variants: list[list[ApiMessage]] = [[]] if request.tools else []
+    if request.messages and (first := request.messages[0])["role"] == "system":
+        texts = [f"{first['content']} {_OTHER_TEXT}", *[_OTHER_TEXT] * bool(request.tools)]
+        variants = [[{"role": "system", "content": text}] for text in texts]
     lengths = []
     for messages in variants:
         other = replace(request, messages=[*messages, {"role": "user", "content": _OTHER_TEXT}])

@@ -87,6 +87,13 @@ def test_prefix_outlasts_the_checkpoints_of_a_long_chat(load_random_model):
     assert count_cached_tokens(harness, create_request(PREFIX[:300], "New question")) >= 298
 
 
+def test_first_subagent_reuses_a_system_prompt_that_it_extends(load_random_model):
+    harness = load_random_model("qwen3_5")
+    harness.run_request(create_request(PREFIX, create_text(1, 99)))
+    request = create_request(f"{PREFIX}\nYou only search files.", create_text(2, 99))
+    assert count_cached_tokens(harness, request) >= MIN_REUSED_TOKENS
+
+
 def test_tools_are_reused_with_another_system_prompt(tmp_path):
     write_tokenizer(create_hybrid_model(tmp_path, "qwen3_5"), TOOLS_FIRST_TEMPLATE, CONTROL_TOKENS)
     harness, tools = EngineHarness(tmp_path), [ToolSpec("search", PREFIX, {"type": "object"})]

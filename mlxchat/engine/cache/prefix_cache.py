@@ -15,7 +15,7 @@ MIN_SHARED_TOKENS = 8  # copying a shorter prefix from another cache saves nothi
 MIN_BRANCH_TOKENS = 256  # a shorter prefix is not worth a checkpoint of its own
 # Two prompts may share the first words of their questions by chance, and a third will not.
 MAX_BRANCH_MARGIN, MAX_BRANCH_MARGIN_SHARE = 32, 0.008
-PREDICTED_BRANCH_MARGIN = 2  # for the template's last token, which may merge with the question
+PREDICTED_BRANCH_MARGIN = 2  # the last token may merge with the text that follows it
 
 
 @dataclass(eq=False)
