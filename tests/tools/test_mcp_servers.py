@@ -176,7 +176,7 @@ async def test_each_failed_server_is_reported_once_with_its_cause(open_registry)
     assert "connect" in errors["down"].lower()
     assert "HTTP 401" in errors["unauthorized"]
     assert len(registry.drain_notices()) == 7
-    assert len(await registry.get_specs()) == 3
+    assert len(await registry.get_specs()) == 4
     assert registry.drain_notices() == []
 
 
@@ -184,7 +184,7 @@ async def test_unresponsive_server_does_not_block_replies(open_registry, monkeyp
     monkeypatch.setattr(registry_module, "STARTUP_WAIT_SECONDS", 0.05)
     monkeypatch.setattr(lifecycle, "START_TIMEOUT_SECONDS", 1)
     registry = await open_registry(silent=create_script_entry("import time; time.sleep(60)"))
-    assert len(await registry.get_specs()) == 3
+    assert len(await registry.get_specs()) == 4
     [slow_notice] = registry.drain_notices()
     assert "silent is still starting" in slow_notice.text
     await registry.servers[0].startup_finished.wait()
