@@ -63,6 +63,7 @@ class LocalBackend:
         self._settings, self._allow_download = settings, allow_download
         self._connection: _Connection | None = None
         self._connect_lock = asyncio.Lock()
+        self._draft_download_error: str | None = None  # a reload does not try it again
         self._measured_layouts: dict[Path, CacheLayout] = {}
 
     async def probe_capabilities(self) -> None:
@@ -203,14 +204,17 @@ class LocalBackend:
             bundled_name = await asyncio.to_thread(
                 draft_models.find_missing_bundled_draft_model, selection.name, option, machine
             )
-        if selection.draft_directory or not (draft_name := selection.draft_name or bundled_name):
+        draft_name = None if selection.draft_directory else selection.draft_name or bundled_name
+        if draft_name and not self._draft_download_error:
+            try:
+                await self._download_model(draft_name, on_progress)
+                return await self._select_model(client, selection.name, option)
+            except UserError as error:
+                self._draft_download_error = str(error)
+        if selection.draft_directory or not self._draft_download_error:
             return selection, machine
-        try:
-            await self._download_model(draft_name, on_progress)
-        except UserError as error:
-            selection, machine = await self._select_model(client, selection.name, draft_models.OFF)
-            return selection.with_draft_failure(error), machine
-        return await self._select_model(client, selection.name, option)
+        selection, machine = await self._select_model(client, selection.name, draft_models.OFF)
+        return selection.with_draft_failure(self._draft_download_error), machine
 
     async def _select_model(
         self, client: DaemonClient, name: str | None, draft_option: str
