@@ -52,7 +52,7 @@ async def test_bad_file_is_reported_once_and_built_in_tools_remain(home, text, c
     registry = ToolRegistry(home)
     registry.start()
     registry.start()
-    assert len(await registry.get_specs()) == 3
+    assert len(await registry.get_specs()) == 4
     assert [cause in notice.text for notice in registry.drain_notices()] == (
         [True] if cause else []
     )
