@@ -54,6 +54,9 @@ VARIANTS = {
 }
 VARIANTS_BY_REPO = {repo: variant for variant in VARIANTS.values() for repo in variant.repos}
 OTHER_MODELS = {repo: _create_footprint(entry) for repo, entry in _CATALOG["models"].items()}
+TOOL_CALLING_REPOS = {repo for repo, entry in _CATALOG["models"].items() if entry.get("tools")}
+_RANKS = {repo: entry["rank"] for repo, entry in _CATALOG["models"].items() if "rank" in entry}
+REPOS_BY_RANK = tuple(sorted(_RANKS, key=_RANKS.__getitem__))
 DRAFT_MODELS = {
     repo: CatalogDraftModel(
         repo, entry["label"], tuple(entry["targets"]), _create_footprint(entry), is_trained

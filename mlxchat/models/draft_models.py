@@ -1,6 +1,5 @@
 """Which draft model belongs to a target model, and how much memory it adds."""
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +18,7 @@ from mlxchat.models.catalog import (
 from mlxchat.models.drafter_config import QWEN_MTP, derive_drafter_cache_layout, get_drafter_type
 from mlxchat.models.hardware import Machine
 from mlxchat.models.memory_estimate import MemoryFootprint
-from mlxchat.models.resolver import format_model_label, resolve_model_name
+from mlxchat.models.resolver import format_model_label, get_base_name, resolve_model_name
 from mlxchat.models.validation import count_mtp_head_bytes, read_model_config
 
 AUTO, OFF = "auto", "off"
@@ -27,7 +26,6 @@ _MAX_BUNDLED_BYTES = 10**9
 # Upper bounds on what the engine keeps of a draft model.
 _MAX_DRAFT_BITS = 8.5
 _MAX_DRAFT_CONTEXT = 4096
-_QUANTIZATION_SUFFIX = re.compile(r"(-(mlx|\d+-?bit|bf16|fp16|[mn][xv]fp\d|q\d|dwq))+$")
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,7 @@ def create_catalog_candidate(entry: CatalogDraftModel) -> DraftCandidate:
 
 def list_catalog_draft_models(target: str) -> list[CatalogDraftModel]:
     """The default for the repo or directory `target` is first."""
-    key = _QUANTIZATION_SUFFIX.sub("", Path(_get_pairing_key(target)).name.lower())
+    key = get_base_name(_get_pairing_key(target))
     return [entry for entry in DRAFT_MODELS.values() if key in map(str.lower, entry.targets)]
 
 

@@ -1,8 +1,8 @@
 """Lists the models for the first launch, the picker and `mlxchat models`."""
 
-from collections.abc import Iterator
+import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mlxchat.core.errors import UserError
@@ -12,13 +12,20 @@ from mlxchat.models.catalog import (
     DEFAULT_SIZE,
     DRAFT_MODELS,
     OTHER_MODELS,
+    REPOS_BY_RANK,
     SIZES,
     SIZES_BY_QUALITY,
+    TOOL_CALLING_REPOS,
     VARIANTS,
 )
 from mlxchat.models.hardware import Machine
+from mlxchat.models.lm_studio import find_lm_studio_models
 from mlxchat.models.validation import TEMPLATE_FILES, is_trained_drafter, read_json_object
 from mlxchat.utils.files import read_text
+
+_MAX_TEMPLATE_BYTES = 2**22
+# A Jinja test of, or loop over, the tool definitions. SmolLM3 names them xml_tools.
+_TOOLS_VARIABLE_PATTERN = re.compile(r"\b(?:if|in) (?:not )?(?:\w+_)?tools\b")
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,8 @@ class ModelListEntry:
     source: str  # "R1", "Catalog", "Hub cache" or "LM Studio"
     draft_model: str | None = None  # the repo that the download includes
     draft_download_bytes: int = 0
+    calls_tools: bool = False  # it was trained to
+    recommended: bool = False  # the best current model that fits
 
 
 @dataclass(frozen=True)
@@ -51,11 +60,9 @@ class DraftModelListEntry:
     downloaded: bool
 
 
-def list_first_run_models(machine: Machine, bits: int | None = None) -> list[ModelListEntry]:
-    """List the default size and the best size that fits; nothing if a size is downloaded."""
+def list_suggested_tiers(machine: Machine, bits: int | None = None) -> list[ModelListEntry]:
+    """List the preferred tier of R1's default size, and that of the best size that fits."""
     finder = CandidateFinder(machine, bits)
-    if finder.find_downloaded_size():
-        return []
     tiers_by_size = {
         size: tiers[0] for size in SIZES_BY_QUALITY if (tiers := finder.rank_tiers(size))
     }
@@ -69,22 +76,26 @@ def list_models(machine: Machine, draft_option: str = draft_models.AUTO) -> list
     """List R1's tiers, the rest of the catalog, then the other complete chat models on disk."""
     finder = CandidateFinder(machine)
     entries = [_create_entry(finder.find_tier(*key), "R1", machine) for key in VARIANTS]
+    recommended_repo = _find_recommended_repo(finder)
     for repo in OTHER_MODELS:
-        entries.append(
-            _create_entry(finder.find_in_catalog(repo), "Catalog", machine, draft_option)
-        )
+        entry = _create_entry(finder.find_in_catalog(repo), "Catalog", machine, draft_option)
+        entries.append(replace(entry, recommended=repo == recommended_repo))
     if machine.is_simulated:
         return entries
     listed_names = {entry.name for entry in entries}
-    local_names: list[str | Path] = [*hub_cache.list_cached_repos(), *_find_lm_studio_models()]
+    local_names: list[str | Path] = [*hub_cache.list_cached_repos(), *find_lm_studio_models()]
     for name in local_names:
         if name in listed_names or draft_models.is_draft_only(str(name)):
             continue
         with suppress(UserError):
             candidate = finder.find_by_name(name)
-            if candidate and candidate.directory and _is_chat_model(candidate.directory):
+            if not candidate or not candidate.directory or is_trained_drafter(candidate.directory):
+                continue  # a drafter may have a copy of its target's template
+            if template := _read_chat_template(candidate.directory):
                 source = "LM Studio" if isinstance(name, Path) else "Hub cache"
-                entries.append(_create_entry(candidate, source, machine))
+                calls_tools = _TOOLS_VARIABLE_PATTERN.search(template) is not None
+                entry = _create_entry(candidate, source, machine)
+                entries.append(replace(entry, calls_tools=calls_tools))
     return entries
 
 
@@ -127,29 +138,27 @@ def _create_entry(
         source=source,
         draft_model=draft.repo if draft else None,
         draft_download_bytes=draft_bytes,
+        calls_tools=candidate.name in TOOL_CALLING_REPOS,
     )
 
 
-def _is_chat_model(directory: Path) -> bool:
-    """Base, embedding and speech models have no chat template. A drafter may copy its target's."""
-    if is_trained_drafter(directory):
-        return False
-    if any((directory / name).is_file() for name in TEMPLATE_FILES):
-        return True
-    return bool(read_json_object(directory / "tokenizer_config.json").get("chat_template"))
+def _find_recommended_repo(finder: CandidateFinder) -> str | None:
+    """Return the best-ranked catalog model that fits, with the draft model that comes with it."""
+    machine = finder.machine
+    for repo in REPOS_BY_RANK:
+        footprint = finder.find_in_catalog(repo).footprint
+        required_bytes = footprint.estimate_min_bytes(None, machine)
+        if entry := draft_models.get_bundled_draft_model(repo, draft_models.AUTO):
+            draft = draft_models.create_catalog_candidate(entry)
+            required_bytes = draft.estimate_min_total_bytes(footprint, None, machine)
+        if required_bytes <= machine.memory_limit:
+            return repo
+    return None
 
 
-def _find_lm_studio_models() -> Iterator[Path]:
-    """Search LM Studio's default and configured locations for publisher/model directories."""
-    app_directories = [Path.home() / ".lmstudio", Path.home() / ".cache" / "lm-studio"]
-    with suppress(UserError):
-        pointer = read_text(Path.home() / ".lmstudio-home-pointer", 2**16)
-        app_directories.append(Path(pointer.strip()))
-    roots = [directory / "models" for directory in app_directories]
-    for directory in app_directories:
-        with suppress(UserError):
-            configured_root = read_json_object(directory / "settings.json").get("downloadsFolder")
-            if isinstance(configured_root, str):
-                roots.append(Path(configured_root))
-    for root in dict.fromkeys(root.resolve() for root in roots if root.is_absolute()):
-        yield from sorted(path.parent.resolve() for path in root.glob("*/*/config.json"))
+def _read_chat_template(directory: Path) -> str:
+    """Return "" for base, embedding and speech models, which have no chat template."""
+    for name in TEMPLATE_FILES:
+        if (directory / name).is_file():
+            return read_text(directory / name, _MAX_TEMPLATE_BYTES)
+    return str(read_json_object(directory / "tokenizer_config.json").get("chat_template") or "")

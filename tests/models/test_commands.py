@@ -31,7 +31,7 @@ def test_ram_option_simulates_a_mac(home):
     assert listing["default"] == {"repo": repo, "size": "1.5b", "bits": 8}
     assert [model["downloaded"] for model in listing["models"]] == [False] * 24
     table = run_mlxchat("models", "--ram", 16).stdout
-    assert "*   1.9 GB    2.7 GB  yes   -           1.5b --bits 8" in table
+    assert "*   1.9 GB    2.7 GB  yes   -           -      1.5b --bits 8" in table
     assert "No default: R1 1.5B · 4-bit is too large" in run_mlxchat("models", "--ram", 2).stdout
     assert run_mlxchat("models", "--ram", "nan").returncode == 2
     assert not home.exists()

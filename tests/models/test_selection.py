@@ -1,7 +1,9 @@
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -11,7 +13,7 @@ from mlxchat.core.errors import UserError
 from mlxchat.models.catalog import FOOTPRINTS_BY_REPO, SIZES, VARIANTS
 from mlxchat.models.hardware import GIB, Machine, simulate_idle_mac
 from mlxchat.models.hub_cache import get_hub_cache_directory
-from mlxchat.models.listing import list_first_run_models, list_models
+from mlxchat.models.listing import list_models, list_suggested_tiers
 from mlxchat.models.memory_estimate import derive_footprint
 from mlxchat.models.selection import select_model
 from tests.models.fakes import (
@@ -80,7 +82,7 @@ def test_context_is_capped_at_the_model_maximum(tmp_path, max_positions):
 @pytest.mark.parametrize("memory_gb", [8, 16, 18, 24, 36, 64, 96, 128, 512])
 def test_every_recommended_model_fits_once_downloaded(memory_gb):
     machine = create_mac(memory_gb)
-    recommendations = [select_model(None, None, None, machine), *list_first_run_models(machine)]
+    recommendations = [select_model(None, None, None, machine), *list_suggested_tiers(machine)]
     recommendations += [entry for entry in list_models(machine) if entry.fits]
     for recommendation in recommendations:
         add_catalog_repo(recommendation.name)
@@ -95,7 +97,7 @@ def test_every_recommended_model_fits_once_downloaded(memory_gb):
 
 
 def test_no_model_is_recommended_when_none_fits():
-    assert list_first_run_models(create_mac(3)) == []
+    assert list_suggested_tiers(create_mac(3)) == []
     with pytest.raises(UserError, match=r"needs 1\.8 GB .* can give a model 1\.1 GB\. Use --serv"):
         select_model(None, None, None, create_mac(3))
 
@@ -158,15 +160,14 @@ def test_memory_pressure_shortens_the_context_but_causes_no_download():
 
 
 def test_default_model_is_a_downloaded_size():
-    assert [entry.label for entry in list_first_run_models(create_mac(64))] == [
+    assert [entry.label for entry in list_suggested_tiers(create_mac(64))] == [
         "R1 1.5B · 16-bit",
         "R1 32B · 8-bit",
     ]
-    assert [entry.download_bytes for entry in list_first_run_models(create_mac(4))] == [1e9]
+    assert [entry.download_bytes for entry in list_suggested_tiers(create_mac(4))] == [1e9]
     add_cached_tier("8b", 4)
     add_cached_tier("7b", 4)
     add_cached_tier("70b", 4)
-    assert list_first_run_models(create_mac(16)) == []
     assert select_model(None, None, None, create_mac(16)).size == "7b"
     assert select_model(None, None, None, simulate_idle_mac(16)).size == "1.5b"
     add_cached_tier("1.5b", 4)
@@ -374,4 +375,34 @@ def test_catalog_models_follow_r1_with_size_and_fit():
     assert (selection.label, selection.download_bytes) == ("Qwen3.5-9B · 4-bit", 6e9)
     add_catalog_repo(selection.name)
     assert len(list_models(create_mac(16))) == 24
-    assert [entry.size for entry in list_first_run_models(create_mac(16))] == ["1.5b", "14b"]
+    assert [entry.size for entry in list_suggested_tiers(create_mac(16))] == ["1.5b", "14b"]
+
+
+@pytest.mark.parametrize(
+    ("memory_gb", "expected_names"),
+    [
+        (4, []),
+        (8, ["Qwen3.5-4B-MLX-4bit"]),
+        (16, ["Qwen3.5-9B-4bit"]),
+        (24, ["gpt-oss-20b-MXFP4-Q8"]),
+        (32, ["Qwen3.8-27B-4bit"]),
+        (128, ["Qwen3.8-27B-4bit"]),
+    ],
+)
+def test_the_best_current_model_that_fits_is_recommended(memory_gb, expected_names):
+    entries = list_models(create_mac(memory_gb))
+    assert [Path(entry.name).name for entry in entries if entry.recommended] == expected_names
+
+
+def test_tool_calling_is_read_from_the_catalog_or_the_template():
+    templates = list((Path(__file__).parents[1] / "support" / "templates").glob("*.jinja"))
+    for template in templates:
+        shutil.copy(template, add_cached_repo(f"o/{template.stem}") / "chat_template.jinja")
+    (add_cached_repo("o/prose") / "chat_template.jinja").write_text("You have no tools. {{ x }}")
+    entries = list_models(create_mac(16))
+    assert len(entries) == 24 + len(templates) + 1
+    assert {entry.name for entry in entries if not entry.calls_tools and not entry.size} == {
+        "mlx-community/DeepSeek-R1-0528-Qwen3-8B-4bit",
+        *("o/r1", "o/r1-unopened", "o/prose"),
+    }
+    assert not any(entry.calls_tools for entry in entries if entry.size)

@@ -201,9 +201,9 @@ async def test_the_first_launch_asks_then_downloads_and_can_be_cancelled(
     )
     is_submitted, create_picker = asyncio.Event(), model_dialogs.create_first_run_picker
 
-    async def create_picker_after_submit(bits):  # an open picker would receive the keys
+    async def create_picker_after_submit(*arguments):  # an open picker would receive the keys
         await is_submitted.wait()
-        return await create_picker(bits)
+        return await create_picker(*arguments)
 
     monkeypatch.setattr(model_dialogs, "create_first_run_picker", create_picker_after_submit)
     with MockHub({repo: models_directory / "brief"}) as hub:
@@ -215,7 +215,7 @@ async def test_the_first_launch_asks_then_downloads_and_can_be_cancelled(
             is_submitted.set()
             await window.wait_for_dialog("Welcome")
             await window.wait_for_text(
-                "reasoning model", "R1 1.5B · 4-bit 1.0 GB download", "GB of memory"
+                "reasoning model", "R1 1.5B · 4-bit 1.0 GB download", "GB memory"
             )
             window.press_keys("escape")
             await window.wait_for_text("No model is chosen")
@@ -237,7 +237,7 @@ async def test_the_first_launch_asks_then_downloads_and_can_be_cancelled(
             assert (await window.send_message("/continue")).text == "Twelve."
             assert hub.fetched_files.count("config.json") == 1
             window.press_keys("ctrl+l", "ctrl+l")
-            await window.wait_for_text("R1 1.5B · 4-bit in use", "does not fit")
+            await window.wait_for_text("R1 1.5B · 4-bit in use", "The best current model")
             window.press_keys("escape")
             await window.wait_for_dialog(None)
     assert ChatStore().get_preference("model") == repo

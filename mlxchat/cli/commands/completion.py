@@ -50,12 +50,14 @@ def command(context: click.Context, shell: str) -> None:
 def complete_model(
     context: click.Context, parameter: click.Parameter, prefix: str
 ) -> list["CompletionItem[str]"]:
-    """Complete sizes, catalog repos and cached repos; directories if none of those match."""
+    """Complete sizes, repos and, after a prefix, short names; directories if none matches."""
     from click.shell_completion import CompletionItem
 
     from mlxchat.models.catalog import OTHER_MODELS, SIZES
     from mlxchat.models.hub_cache import list_cached_repos
 
-    known_names = dict.fromkeys([*SIZES, *list_cached_repos(), *OTHER_MODELS])
+    repos = [*list_cached_repos(), *OTHER_MODELS]
+    short_names = [repo.rpartition("/")[2] for repo in repos] if prefix else []
+    known_names = dict.fromkeys([*SIZES, *repos, *short_names])
     names = [name for name in known_names if name.lower().startswith(prefix.lower())]
     return [CompletionItem(name) for name in names] or [CompletionItem(prefix, type="dir")]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from mlxchat.models.hardware import Machine
     from mlxchat.models.listing import DraftModelListEntry, ModelListEntry
 
-_ROW_FORMAT = "{} {:>8}  {:>8}  {:<4}  {:<10}  {}"
+_ROW_FORMAT = "{} {:>8}  {:>8}  {:<4}  {:<10}  {:<5}  {}"
 
 
 def _create_bits_option(help_text: str) -> Callable[..., Any]:
@@ -56,8 +56,11 @@ def command(context: click.Context, ram: float | None, as_json: bool) -> None:
     click.echo(_format_model_table(entries, default["repo"] if default else None))
     click.echo("\nDraft models can speed up a model: mlxchat models pull NAME --draft-model auto")
     click.echo("\n".join(map(_format_draft_row, draft_entries)))
-    click.echo("\nMemory is with 8,192 tokens of context.")
+    click.echo("\nMemory is with 8,192 tokens of context. Tools: trained to call them.")
     click.echo(sanitize_line(f"* Default: {reason}" if default else f"No default: {reason}"))
+    for entry in entries:
+        if entry.recommended:
+            click.echo(f"+ The best current model that fits: mlxchat -m {Path(entry.name).name}")
 
 
 def resolve_default_model(machine: "Machine") -> tuple[dict[str, Any] | None, str]:
@@ -103,18 +106,19 @@ def _read_draft_option() -> str:
 
 
 def _format_model_table(entries: list["ModelListEntry"], default_name: str | None) -> str:
-    lines = [_ROW_FORMAT.format(" ", "Download", "Memory", "Fits", "Downloaded", "Model")]
-    for entry in entries:
+    lines = [_ROW_FORMAT.format(" ", "Download", "Memory", "Fits", "Downloaded", "Tools", "Model")]
+    for entry in sorted(entries, key=lambda entry: not entry.fits):
         name = f"{entry.size} --bits {entry.bits}" if entry.source == "R1" else entry.name
         if entry.draft_model:
             name += f", with a {format_bytes(entry.draft_download_bytes)} draft model"
         lines.append(
             _ROW_FORMAT.format(
-                "*" if entry.name == default_name else " ",
+                "*" if entry.name == default_name else "+" if entry.recommended else " ",
                 format_bytes(entry.download_bytes),
                 format_bytes(entry.memory_bytes),
                 "yes" if entry.fits else "no",
                 "LM Studio" if entry.source == "LM Studio" else "yes" if entry.downloaded else "-",
+                "yes" if entry.calls_tools else "-",
                 sanitize_line(name),
             )
         )
@@ -128,6 +132,7 @@ def _format_draft_row(entry: "DraftModelListEntry") -> str:
         f"+{format_bytes(entry.memory_bytes)}",
         "",
         "yes" if entry.downloaded else "-",
+        "",
         f"{entry.label}, for {', '.join(entry.targets)}",
     )
 

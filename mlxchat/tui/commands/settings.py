@@ -1,6 +1,5 @@
 """Commands for the model, the server, sampling, presets, tools and the theme."""
 
-import asyncio
 from typing import Any
 
 from mlxchat.core.config import DECLARATIONS, PER_CHAT_KEYS, Settings, get_keys, validate_setting
@@ -28,7 +27,8 @@ _BUILTIN_THEME_NAMES = "dark", "light"
     requires_idle=True,
 )
 async def select_model(context: CommandContext, argument: str) -> None:
-    from mlxchat.tui.dialogs.models import ModelChoice, create_model_picker
+    from mlxchat.tui.dialogs.model_picker import ModelChoice
+    from mlxchat.tui.dialogs.models import create_model_picker
 
     server = context.session.settings.server if argument in context.model.served_names else None
     choice: ModelChoice | None = ModelChoice(argument, server)
@@ -39,15 +39,6 @@ async def select_model(context: CommandContext, argument: str) -> None:
         )
         if choice := await picker.select_model(context.app):
             await context.generation.cancel_and_wait()  # a reply may have started meanwhile
-    if choice and choice.name and choice.draft_repo:
-        from mlxchat.models.draft_models import save_draft_pairing
-        from mlxchat.tui.dialogs.download import DownloadDialog
-
-        if not await DownloadDialog("Draft model", choice.draft_repo).run_download(context.app):
-            context.state.set_notification("Download cancelled.")
-            return
-        await asyncio.to_thread(save_draft_pairing, choice.name, choice.draft_repo)
-        await context.session.backend_manager.unload()  # the next load includes the draft model
     if choice:
         await context.model.switch_model(choice)
 

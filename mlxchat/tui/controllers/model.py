@@ -18,7 +18,7 @@ from mlxchat.tui.state import STARTING, Change, ChatState
 from mlxchat.tui.timer import OneShotTimer
 
 if TYPE_CHECKING:
-    from mlxchat.tui.dialogs.models import ModelChoice, ModelPicker
+    from mlxchat.tui.dialogs.model_picker import ModelChoice, ModelPicker
 
 # A prefetch follows each pause in typing, so that it has finished by Enter. It serializes the whole
 # chat, so the pause is proportional to its CPU time, and the cost per key does not grow.
@@ -135,7 +135,7 @@ class ModelController:
         if not settings.server:
             from mlxchat.tui.dialogs.models import create_first_run_picker
 
-            return await create_first_run_picker(settings.bits)
+            return await create_first_run_picker(settings.bits, settings.draft_model)
         from mlxchat.backends.remote.errors import MultipleModelsError
 
         try:
@@ -166,8 +166,22 @@ class ModelController:
         # A model that cannot run is rejected while the previous one is still loaded.
         machine, context = await asyncio.to_thread(detect_machine), self._session.settings.context
         selection = await asyncio.to_thread(select_model, choice.name, None, context, machine)
+        if choice.draft_repo and not await self._pull_draft_model(choice.name, choice.draft_repo):
+            self._state.set_notification("Download cancelled.")
+            return
         self._pending_default_name = selection.name
         await self._session.select_model(selection.name)
+
+    async def _pull_draft_model(self, target: str, draft_repo: str) -> bool:
+        """Return False if the user cancels the download."""
+        from mlxchat.models.draft_models import save_draft_pairing
+        from mlxchat.tui.dialogs.download import DownloadDialog
+
+        if not await DownloadDialog("Draft model", draft_repo).run_download(self._app):
+            return False
+        await asyncio.to_thread(save_draft_pairing, target, draft_repo)
+        await self._session.backend_manager.unload()  # the next load includes the draft model
+        return True
 
     def _cancel_prefetch(self) -> None:
         self._prefetch_timer.cancel()

@@ -107,6 +107,8 @@ class Picker(Dialog[str]):
 
     async def action_move_cursor(self, action: str) -> None:
         await self._options.run_action(action)
+        if all(option.disabled for option in self._options.options[: self._options.highlighted]):
+            self._options.scroll_home(animate=False)  # shows a heading above the first item
 
     @on(Input.Changed)
     def _filter_items(self) -> None:
