@@ -45,7 +45,7 @@ class Settings:
     model: _ModelName | None = declare(
         None,
         "NAME",
-        "1.5b, 7b, 8b, 14b, 32b or 70b; a Hub repo, directory or served name.",
+        "1.5b, 7b, 8b, 14b, 32b or 70b; a Hub repo or its last part; a directory or served name.",
         Scope.CHAT,
         short_flag="-m",
     )

@@ -25,7 +25,7 @@ from mlxchat.utils.files import read_text
 
 _MAX_TEMPLATE_BYTES = 2**22
 # A Jinja test of, or loop over, the tool definitions. SmolLM3 names them xml_tools.
-_TOOLS_VARIABLE_PATTERN = re.compile(r"\b(?:if|in) (?:not )?(?:\w+_)?tools\b")
+_TOOLS_VARIABLE_PATTERN = re.compile(r"\b(?:if|in) (?:not )?tools\b|\bxml_tools\b")
 
 
 @dataclass(frozen=True)
