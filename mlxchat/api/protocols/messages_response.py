@@ -52,7 +52,7 @@ class MessagesBuilder(ResponseBuilder):
 
     def encode_tool_call(self, choice: Choice, call: ToolCall) -> bytes:
         delta = {"type": "input_json_delta", "partial_json": call.arguments}
-        content = _describe_block(call) | {"input": {}}
+        content: JsonObject = _describe_block(call) | {"input": {}}
         return (
             _encode_block_event("start", choice, content_block=content)
             + _encode_block_event("delta", choice, delta=delta)
