@@ -2,6 +2,9 @@
 
 import time
 from collections.abc import Hashable, Iterable
+from typing import Protocol
+
+import mlx.core as mx
 
 from mlxchat.core.chat import Notice, Usage
 from mlxchat.core.errors import UserError
@@ -10,7 +13,6 @@ from mlxchat.core.request import GenerationRequest
 from mlxchat.engine.answer_prober import AnswerProber
 from mlxchat.engine.cache.disk_cache import DiskCache
 from mlxchat.engine.cache.prefix_cache import CacheEntry
-from mlxchat.engine.logits_processor import LogitsProcessor
 from mlxchat.engine.logprobs import LogprobReporter
 from mlxchat.engine.output_processor import OutputProcessor
 from mlxchat.engine.sampler import Sample, Sampler
@@ -18,6 +20,19 @@ from mlxchat.engine.speculative.proposer import ReplyCorpus
 from mlxchat.generation.early_exit import EARLY_EXIT
 
 MIN_REPORTED_TOKENS = 128
+
+
+class LogitsProcessor(Protocol):
+    """A constraint on a sequence's tokens.
+
+    It runs only when a sampled token is not allowed, so passes still overlap and drafts work.
+    """
+
+    def try_token(self, token: int) -> bool:
+        """Advance past `token` and return True, or return False and keep the state."""
+
+    def process_logits(self, logits: mx.array) -> mx.array:
+        """`logits`, with every token that is not allowed set to negative infinity."""
 
 
 class Sequence:

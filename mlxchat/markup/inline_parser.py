@@ -1,6 +1,7 @@
 """Inline Markdown: markdown-it's inline rules, restricted so that no text is lost."""
 
 import re
+import string
 from collections.abc import Callable
 from functools import cache
 from unicodedata import east_asian_width
@@ -9,9 +10,7 @@ from markdown_it import MarkdownIt, rules_inline
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
-from mlxchat.markup.escapes import tokenize_backslash
-from mlxchat.markup.math_delimiters import MAX_NESTING
-from mlxchat.markup.math_plugin import tokenize_math
+from mlxchat.markup.math_delimiters import MAX_NESTING, match_formula
 
 _InlineRule = Callable[[StateInline, bool], bool]
 
@@ -22,10 +21,19 @@ _DUNDER_NAME = re.compile(r"__[a-z][a-z0-9]*+(?:_[a-z0-9]++)*+__")
 _MULTIPLICATION = re.compile(r"(?<=[A-Za-z0-9)\]])\*++[A-Za-z0-9(]")
 _GLOB_WILDCARD = re.compile(r"(?<=/)\*++(?:/|\.\w)|(?<=\w\.)\*(?![*\s.,;:)])|(?<=\()\*\)")
 _HTML_LINE_BREAK = re.compile(r"<br ?/?> *", re.IGNORECASE)
+_WORD_START = r"(?<![^\s(\[（“\"*\u3000-\u9fff\uff00-\uffef])"
+# Delimiters on both sides of a phrase, as in \*not italic\*, or a blank such as \_\_\_.
+_ESCAPED_DELIMITERS = re.compile(
+    rf"{_WORD_START}(?:(?P<run>(?:\\[*_~`$]){{1,3}})[^\s\\][^\\\n]{{0,200}}(?<=\S)(?P=run)"
+    r"|(?:\\_){2,})(?![A-Za-z0-9\\])"
+)
+_ESCAPED_PRICE = re.compile(rf"{_WORD_START}\\\$(?= ?\d|\\\()|(?<=\d[-–/])\\\$(?=\d)")
+_ESCAPED_BLOCK_MARKER = re.compile(r"(?m)^\\[-+*#>](?=[# ])")
+_ESCAPED_LIST_NUMBER = re.compile(r"(?m)^\d{1,9}\\[.)](?= )")
 
 
 def parse_inline(text: str, is_table_cell: bool = False) -> list[Token]:
-    """The tokens of a paragraph, heading or table cell. See math_plugin for those of formulas."""
+    """The tokens of a paragraph, heading or table cell."""
     parser = _get_parser()
     return parser.inline.parse(text, parser, {"is_table_cell": is_table_cell}, [])
 
@@ -36,8 +44,8 @@ def _get_parser() -> MarkdownIt:
     parser = MarkdownIt("commonmark", {"html": False, "maxNesting": MAX_NESTING + 8})
     parser.enable("strikethrough").disable(["entity", "html_inline"])
     ruler = parser.inline.ruler
-    ruler.at("escape", tokenize_backslash)
-    ruler.before("escape", "math", tokenize_math)
+    ruler.at("escape", _tokenize_backslash)
+    ruler.before("escape", "math", _tokenize_math)
     ruler.at("backticks", _tokenize_code_span)
     ruler.at("link", _require_prefix(_LINK_START, rules_inline.link))
     ruler.at("image", _require_prefix(_LINK_START, rules_inline.image))
@@ -55,6 +63,60 @@ def _require_prefix(prefix: re.Pattern[str], rule: _InlineRule) -> _InlineRule:
     return lambda state, silent: bool(
         prefix.match(state.src, state.pos, state.posMax) and rule(state, silent)
     )
+
+
+def _tokenize_backslash(state: StateInline, silent: bool) -> bool:
+    """Escapes become `text_special` tokens, with their source in `markup`.
+
+    CommonMark removes a backslash before any punctuation, which corrupts paths and regular
+    expressions. Here one is removed only where the character would otherwise be markup.
+    """
+    text, start, end = state.src, state.pos, state.posMax
+    if text[start] != "\\":
+        return False
+    if source := _match_escape(text, start, end, state.env.get("is_table_cell", False)):
+        token_type, content = "text_special", source.replace("\\", "")
+    else:
+        # The next character stays literal too, unless it closes bold text, as in **C:\Temp\**.
+        is_pair = start + 1 < end and text[start + 1] in string.punctuation
+        is_pair = is_pair and not text.startswith("**", start + 1)
+        token_type, source = "text", text[start : start + 1 + is_pair]
+        content = source
+    state.pos += len(source)
+    if not silent:
+        token = state.push(token_type, "", 0)
+        token.content, token.markup = content, source
+    return True
+
+
+def _match_escape(text: str, start: int, end: int, is_table_cell: bool) -> str:
+    if is_table_cell and text.startswith("\\|", start, end):
+        return "\\|"
+    for pattern in (_ESCAPED_DELIMITERS, _ESCAPED_PRICE, _ESCAPED_BLOCK_MARKER):
+        if match := pattern.match(text, start, end):
+            return match[0]
+    number = _ESCAPED_LIST_NUMBER.search(text, max(0, start - 9), min(end, start + 3))
+    return text[start : start + 2] if number and number.end() == start + 2 else ""
+
+
+def _tokenize_math(state: StateInline, silent: bool) -> bool:
+    """A formula's token has the LaTeX in `content`, and the delimited source in `markup`."""
+    text, start = state.src, state.pos
+    if text[start] not in "\\$" or not (formula := match_formula(text, start, state.posMax)):
+        return False
+    state.pos = formula.end
+    if silent:
+        return True
+    source = text[start : formula.end]
+    if formula.is_closed:
+        token = state.push("math_display" if formula.is_display else "math_inline", "math", 0)
+        token.content, token.markup = formula.latex, source
+        return True
+    for index, line in enumerate(source.split("\n")):
+        if index:
+            state.push("softbreak", "br", 0)
+        state.push("text", "", 0).content = line
+    return True
 
 
 def _tokenize_code_span(state: StateInline, silent: bool) -> bool:

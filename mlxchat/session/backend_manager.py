@@ -3,7 +3,6 @@
 import asyncio
 
 from mlxchat.backends.base import Backend, ProgressCallback
-from mlxchat.backends.factory import create_backend
 from mlxchat.backends.remote.credentials import Credentials
 from mlxchat.core.config import Settings
 from mlxchat.core.errors import UserError
@@ -29,7 +28,7 @@ class BackendManager:
     @property
     def backend(self) -> Backend:
         if not self._backend:
-            self._backend = create_backend(self._settings, self._credentials)
+            self._backend = _create_backend(self._settings, self._credentials)
         return self._backend
 
     @property
@@ -78,3 +77,14 @@ class BackendManager:
             pass  # a close in progress must not disconnect the new load
         self.info = await backend.load(self._on_progress)
         return self.info
+
+
+def _create_backend(settings: Settings, credentials: Credentials) -> Backend:
+    """Import only the backend that `settings` select."""
+    if settings.server:
+        from mlxchat.backends.remote.backend import RemoteBackend
+
+        return RemoteBackend(settings.server, settings.model, credentials)
+    from mlxchat.backends.local import LocalBackend
+
+    return LocalBackend(settings)
