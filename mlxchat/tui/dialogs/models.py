@@ -12,11 +12,11 @@ from mlxchat.tui.dialogs.model_picker import ModelChoice, ModelOption, ModelPick
 from mlxchat.tui.dialogs.picker import Column
 from mlxchat.utils.formatting import format_bytes
 
-_DISK_WIDTH, _MEMORY_WIDTH = 20, 14
+_DISK_WIDTH, _MEMORY_WIDTH = 20, 15
 
 _INTRODUCTION = (
     "mlxchat runs a reasoning model on this computer: nothing that you type leaves it. "
-    "A model is downloaded once, and uses memory only while it is loaded."
+    "A model is downloaded once, and uses memory only while loaded."
 )
 _TOOLS_LEGEND = "'tools' marks the models that were trained to call tools."
 
