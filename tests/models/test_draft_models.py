@@ -89,7 +89,7 @@ def test_pull_offers_the_draft_model_and_downloads_it_only_on_request(
     hub.repos[PARD] = create_fake_model(tmp_path / "served")
     directory = add_cached_tier("7b", 8)
     assert "PARD 1.5B, 3.6 GB download" in run_models_command("pull", "7b").stderr
-    assert "3.6 GB   +2.0 GB        -           PARD 1.5B" in run_models_command().stdout
+    assert "3.6 GB   +2.0 GB        -                  PARD 1.5B" in run_models_command().stdout
     assert hub.requests == []
     assert run_models_command("pull", "7b", "--draft-model", "auto").stdout == f"{directory}\n"
     assert select_with_draft("7b", 32).draft_name == PARD
