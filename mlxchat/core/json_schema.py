@@ -31,8 +31,8 @@ def read_json_schema(source: str) -> dict[str, Any]:
     try:
         schema: dict[str, Any] = msgspec.json.decode(text)  # json.loads would take NaN and 1e999
     except (ValueError, RecursionError) as error:
-        cause = _describe_syntax_error(text) or error
-        raise UserError(f"{name} is not valid JSON: {cause}.", ErrorCode.INVALID_REQUEST) from error
+        message = f"{name} is not valid JSON: {_describe_syntax_error(text) or error}."
+        raise UserError(message, ErrorCode.INVALID_REQUEST) from error
     if cause := find_schema_error(schema):
         raise UserError(f"{name} is not a JSON Schema: {cause}.", ErrorCode.INVALID_REQUEST)
     return schema

@@ -116,6 +116,6 @@ class CandidateFinder:
     def _create_candidate(
         self, name: str, footprint: MemoryFootprint, directory: Path | None
     ) -> Candidate:
-        if directory in self.measured_layouts:
+        if directory and directory in self.measured_layouts:
             footprint = replace(footprint, cache_layout=self.measured_layouts[directory])
         return Candidate(name, replace(footprint, kv_bits=self.kv_bits), directory)

@@ -152,7 +152,7 @@ def _find_recommended_repo(finder: CandidateFinder) -> str | None:
             draft = draft_models.create_catalog_candidate(entry)
             required_bytes = draft.estimate_min_total_bytes(footprint, None, machine)
         if required_bytes <= machine.memory_limit:
-            return repo
+            return str(repo)
     return None
 
 

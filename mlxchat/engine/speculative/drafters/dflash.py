@@ -1,7 +1,7 @@
 """DFlash: drafts a block in one pass, from mask tokens that attend to the target's states."""
 
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import mlx.core as mx
 from mlx.nn.layers.base import Module
@@ -29,7 +29,7 @@ class BlockAttention(Module):
     """The block attends to the context, and to itself in both directions unless it is causal."""
 
     def __init__(self, config: dict[str, Any], layer_index: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         width, self.head_size = config["hidden_size"], config["head_dim"]
         query_size = config["num_attention_heads"] * self.head_size
         key_size = config["num_key_value_heads"] * self.head_size
@@ -77,7 +77,7 @@ class BlockAttention(Module):
         output = mx.fast.scaled_dot_product_attention(
             queries, keys, values, scale=self.head_size**-0.5, mask=mask
         )
-        return cast(mx.array, self.o_proj(output.swapaxes(1, 2).flatten(2)))
+        return self.o_proj(output.swapaxes(1, 2).flatten(2))
 
     def _split_heads(self, rows: mx.array) -> mx.array:
         return mx.unflatten(rows, -1, (-1, self.head_size)).swapaxes(1, 2)
@@ -85,7 +85,7 @@ class BlockAttention(Module):
 
 class DFlashLayer(Module):
     def __init__(self, config: dict[str, Any], layer_index: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.self_attn = BlockAttention(config, layer_index)
         self.mlp = MLP(config["hidden_size"], config["intermediate_size"])
         self.input_layernorm = RMSNorm(config["hidden_size"], config["rms_norm_eps"])
@@ -93,14 +93,14 @@ class DFlashLayer(Module):
 
     def __call__(self, block: mx.array, cache: KVCache) -> mx.array:
         block = block + self.self_attn(self.input_layernorm(block), cache)
-        return cast(mx.array, block + self.mlp(self.post_attention_layernorm(block)))
+        return block + self.mlp(self.post_attention_layernorm(block))
 
 
 class DFlashModel(Module):
     layer_class = DFlashLayer
 
     def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         config = config | config["dflash_config"]
         width = config["hidden_size"]
         self.fc = Linear(len(config["target_layer_ids"]) * width, width, bias=False)

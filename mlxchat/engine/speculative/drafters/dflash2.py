@@ -20,7 +20,7 @@ class DynamicConvolution(Module):
     """
 
     def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         width, kernel_size = config["hidden_size"], config["conv_kernel_size"]
         self.group_size = config["conv_group_size"]
         self.base_kernel = mx.zeros((2, kernel_size, width))
@@ -54,7 +54,7 @@ class DFlash2Layer(DFlashLayer):
 
 class CandidateSelector(Module):
     def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.candidate_count, rank = config["selector_top_k"], config["selector_rank"]
         self.predecessor_codebook = Embedding(config["vocab_size"], rank)
         self.successor_codebook = Embedding(config["vocab_size"], rank)

@@ -27,7 +27,7 @@ KeysAndValues = tuple[mx.array, mx.array]
 
 class Backbone(Module):
     def __init__(self, args: ModelArgs) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.embed_tokens = Embedding(args.vocab_size, args.hidden_size)
         self.layers = [DecoderLayer(args, index) for index in range(args.num_hidden_layers)]
         self.norm = RMSNorm(args.hidden_size, args.rms_norm_eps)
@@ -37,7 +37,7 @@ class ClusteredHead(Module):
     """The smaller assistants score only the tokens of the best few clusters."""
 
     def __init__(self, config: dict[str, Any], args: ModelArgs) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.selected_count = config.get("centroid_intermediate_top_k", 32)
         self.centroids = Linear(args.hidden_size, config.get("num_centroids", 2048), bias=False)
         self.token_ordering = mx.zeros((args.vocab_size,), mx.int32)
@@ -53,7 +53,7 @@ class ClusteredHead(Module):
 
 class Assistant(Module):
     def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         args = ModelArgs.from_dict(config["text_config"])
         args.num_kv_shared_layers, args.hidden_size_per_layer_input = args.num_hidden_layers, 0
         target_width = config["backbone_hidden_size"]
@@ -125,8 +125,8 @@ def _read_cache(cache: Any) -> KeysAndValues:
     keys, values = cache.keys_and_values()
     if isinstance(cache, QuantizedKVCache):
         keys, values = (
-            mx.dequantize(*parts, group_size=cache.group_size, bits=cache.bits)
-            for parts in (keys, values)
+            mx.dequantize(packed, scales, biases, cache.group_size, cache.bits)
+            for packed, scales, biases in (keys, values)
         )
     elif isinstance(cache, RotatingKVCache):  # the window includes the drafted position
         keys, values = (

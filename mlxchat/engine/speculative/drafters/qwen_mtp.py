@@ -32,7 +32,7 @@ from mlxchat.models.validation import count_mtp_head_bytes
 
 class MtpHead(Module):
     def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         text_config = config.get("text_config", config)
         self.args = args = replace(TextModelArgs.from_dict(text_config), full_attention_interval=1)
         self.pre_fc_norm_embedding = RMSNorm(args.hidden_size, args.rms_norm_eps)
