@@ -195,7 +195,7 @@ def test_probes_and_a_thinking_budget_leave_the_drafts_unchanged(
         "What is 6 * 7?", temp=0, think_budget=10, max_tokens=60, loop_guard=False
     )
     expected = EngineHarness(target_directory).run_request(request)
-    assert expected.reasoning and expected.answer
+    assert 0 < expected.usage.reasoning_tokens < 20 < expected.usage.completion_tokens
     probed_positions = []
 
     def should_probe(prober, token, position, *_):
