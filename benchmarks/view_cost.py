@@ -95,6 +95,8 @@ async def measure_token_ms(
         if is_expanded:
             app.view.toggle_reasoning()
         await pilot.pause(0.1)
+        while app.view.has_pending_rows:  # a thread lays out a long prefix
+            await pilot.pause(0.1)
         gc.collect()  # or the apps of earlier runs are charged to this one
 
         def add_token(count: int) -> None:

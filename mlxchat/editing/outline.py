@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from pygments.token import Comment, String
+from pygments.token import Comment, String, is_token_subtype
 
 from mlxchat.editing.indentation import get_indent
 from mlxchat.markup.lexers import find_lexer
@@ -191,10 +191,14 @@ def _mask_lines(lines: Sequence[str], language: str) -> tuple[list[str], set[int
     pieces, string_line_indices, line_index = [], set[int](), 0
     for _, token_type, text in lexer.get_tokens_unprocessed("\n".join(lines) + "\n"):
         newline_count = text.count("\n")
-        is_doc_comment = token_type in String.Doc and not text.startswith(('"', "'"))  # Rust's
-        if is_doc_comment or (token_type in Comment and "Preproc" not in token_type[-1]):
+        is_doc_comment = is_token_subtype(token_type, String.Doc) and not text.startswith(
+            ('"', "'")
+        )  # Rust's
+        if is_doc_comment or (
+            is_token_subtype(token_type, Comment) and "Preproc" not in token_type[-1]
+        ):
             text = "\n" * newline_count
-        elif token_type in String:
+        elif is_token_subtype(token_type, String):
             text = _NOT_NEWLINE.sub('"', text)
             string_line_indices.update(range(line_index + 1, line_index + newline_count + 1))
         pieces.append(text)

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
 from pathlib import PurePath
 
 from mlxchat.core.errors import UserError
@@ -17,10 +16,12 @@ from mlxchat.editing.change import (
 from mlxchat.editing.definitions import DefinitionMerger
 from mlxchat.editing.indentation import restore_indent, trim_blank_lines
 from mlxchat.editing.outline import Outline
+from mlxchat.editing.pruning import prune_lines
 from mlxchat.editing.text_file import LineEdit
 from mlxchat.markup.lexers import find_file_language, find_lexer, is_file_language
 
 _MIN_COPY_LINE_COUNT, _MIN_COPIED_FRACTION = 20, 0.9
+_MAX_UNPRUNED_LINE_COUNT = 1000
 _SHEBANG = re.compile(r"#!.*?\b(python|bash|sh|zsh|ruby|perl|node)")
 
 
@@ -39,17 +40,15 @@ class BlockPlacer:
             return self.replace_lines(scope, block)
         file_language = self._get_file_language() or language
         block_outline = Outline(block, file_language)
-        get_file_outline = cache(
-            lambda: Outline(self._lines, file_language)
-        )  # it takes the longest
-        if _may_match_definitions(block_outline):
-            merger = DefinitionMerger(get_file_outline(), block_outline, self._name, self._scopes)
-            if merger.has_matches:
-                return self._place_definitions(merger, block)
+        if _may_match_definitions(block_outline) and (
+            placement := self._place_definitions(block_outline, file_language)
+        ):
+            return placement
         alignment = self._align_block(block)
         if alignment and alignment.has_equal_line:
             return self.replace_lines(alignment.lines, block)
-        is_program = any(unit.is_definition for unit in get_file_outline().iterate_units())
+        head = Outline(self._lines[:_MAX_UNPRUNED_LINE_COUNT], file_language)
+        is_program = any(unit.is_definition for unit in head.iterate_units())
         if alignment and not is_program:
             return self.replace_lines(alignment.lines, block)
         return self._guess_placement(block, language, is_program)
@@ -68,8 +67,15 @@ class BlockPlacer:
             return False
         return (Counter(lines) & Counter(block)).total() >= _MIN_COPIED_FRACTION * len(lines)
 
-    def _place_definitions(self, merger: DefinitionMerger, block: Sequence[str]) -> Placement:
-        if scope := next(filter(merger.is_whole_scope, self._scopes), None):
+    def _place_definitions(self, outline: Outline, language: str) -> Placement | None:
+        lines, block, whole_scopes = self._lines, outline.lines, self._scopes
+        if len(lines) > max(_MAX_UNPRUNED_LINE_COUNT, 10 * len(block)):
+            whole_scopes = [scope for scope in whole_scopes if len(scope) <= 10 * len(block)]
+            lines = prune_lines(lines, [unit.name for unit in outline.units], whole_scopes)
+        merger = DefinitionMerger(Outline(lines, language), outline, self._name, self._scopes)
+        if not merger.has_matches:
+            return None
+        if scope := next(filter(merger.is_whole_scope, whole_scopes), None):
             return self.replace_lines(scope, block)
         placement = merger.merge_definitions()
         is_unchanged = all(self._lines[start:end] == new for start, end, new in placement.edits)

@@ -113,7 +113,9 @@ class ChatSession:
     def context_length(self) -> int | None:
         """A server reports its own limit, which the `context` setting may lower."""
         info = self.active_backend_manager.info
-        return min(filter(None, (info and info.context, self.settings.context)), default=None)
+        return min(
+            filter(None, (info.context if info else None, self.settings.context)), default=None
+        )
 
     @property
     def capabilities(self) -> BackendCapabilities:

@@ -16,7 +16,7 @@ from mlxchat.tui.paste_parser import PasteParser
 
 # Textual requests every key as an escape sequence, which breaks Chinese input methods.
 constants.DISABLE_KITTY_KEY = True  # type: ignore[misc]
-linux_driver.XTermParser = PasteParser  # type: ignore[attr-defined, misc]
+linux_driver.XTermParser = PasteParser  # type: ignore[attr-defined]
 _REPORT_AMBIGUOUS_KEYS = "\x1b[>1u"  # sufficient to distinguish Shift+Enter from Enter
 _KEY_BATCH_SECONDS = 0.005
 

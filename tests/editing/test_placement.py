@@ -456,6 +456,24 @@ def test_a_fragment_of_json_does_not_replace_the_file():
         chat.plan_change()
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "filler"),
+    [
+        (
+            "a.py",
+            PYTHON,
+            'def f{0}():\n    """Text.\n\nMore {0}.\n"""\n\n\ndef g{0}():\n    pass\n\n',
+        ),
+        ("a.js", JAVASCRIPT, "/*\n\nText.\n*/\nfunction f{0}() {{\n}}\n\nlet v{0} = 0;\n\n"),
+    ],
+)
+def test_a_large_file_gives_the_same_result_as_a_small_one(name, text, filler):
+    padding = "".join(filler.format(number) for number in range(100))
+    case = CASES["method in a class that shows no other" if name == "a.py" else "JavaScript method"]
+    create_chat(name, f"{padding}{text}\n{padding}", case.block).apply_change()
+    assert Path(name).read_text() == f"{padding}{change(text, case.replacements)}\n{padding}"
+
+
 def test_left_out_example_is_reported():
     chat = create_chat("a.py", HELPERS, "def first():\n    return 0\n\nprint(first())")
     assert chat.plan_change().notes == [

@@ -151,6 +151,10 @@ class TranscriptView(ScrollView, can_focus=False):
             self._redraw_message(layout)
 
     @property
+    def has_pending_rows(self) -> bool:
+        return any(layout.has_pending_rows for layout in self._messages.layouts)
+
+    @property
     def search_status(self) -> SearchStatus | None:
         return self._search.status if self._search else None
 
