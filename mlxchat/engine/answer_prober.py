@@ -116,6 +116,7 @@ class AnswerProber:
     def probe(self, cache: PromptCache, tokens: list[int], trigger_token: int) -> list[Event]:
         """Decode greedily after `tokens` and the suffix. The caller truncates `cache` again."""
         start_time, previous_preview = time.perf_counter(), self.policy.preview
+        self._runner.detach(cache)  # in a batch it has no layers to truncate
         probe_tokens = self._append_suffix(cache, tokens, trigger_token)
         cache.truncate_to_prefix(probe_tokens)
         if cache.needs_checkpoints:
@@ -162,7 +163,8 @@ class AnswerProber:
         self, cache: PromptCache, tokens: list[int]
     ) -> Iterator[tuple[str, float]]:
         """Yield the text so far, and the probability of its last token."""
-        inputs, new_tokens = tokens[len(cache.tokens) :], []
+        inputs = tokens[len(cache.tokens) :]
+        new_tokens: list[int] = []
         while len(new_tokens) < MAX_PROBE_TOKENS:
             logits = self._runner.forward(cache, inputs)[-1].astype(mx.float32)
             token, probability = logits.argmax(), mx.softmax(logits).max()

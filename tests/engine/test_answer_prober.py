@@ -47,6 +47,20 @@ def test_probes_do_not_change_the_reply(load_random_model, probe_answers, cost_m
     ]
 
 
+@pytest.mark.parametrize("architecture", ["qwen2", *HYBRID_CONFIGS])
+def test_probes_in_a_batch_do_not_change_the_reply(
+    load_random_model, probe_answers, monkeypatch, architecture
+):
+    harness = load_random_model(architecture, dtype="float32")
+    expected = harness.run_request(create_probed_request(answer_preview=False)).new_tokens
+    # With no overlapped pass to take back, the cache is still in the batch when the probe starts.
+    monkeypatch.setattr("mlxchat.engine.decoder._should_overlap", lambda _: False)
+    request_id = harness.reset(NEVER_DRAFT).add_request(create_probed_request())
+    harness.add_request(create_probed_request("Write a poem.", answer_preview=False))
+    harness.run_until_idle()
+    assert harness.get_result(request_id).new_tokens == expected and not probe_answers
+
+
 def test_early_exit_states_the_answer_and_closes_the_reasoning(load_random_model, probe_answers):
     harness = load_random_model()
     result = harness.run_request(create_probed_request(answer_preview=False, early_exit=True))
