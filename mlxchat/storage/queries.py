@@ -152,10 +152,12 @@ def read_chat(connection: Connection, chat_key: int) -> Chat:
     for row in connection.run_sql(sql, chat_key).fetchall():
         message = read_message(connection, *row)
         chat.messages[message.id] = message
-    sql = """SELECT id, text, is_automatic FROM messages JOIN summaries ON message = key
-        WHERE chat = ? ORDER BY key"""
-    for message_id, text, is_automatic in connection.run_sql(sql, chat_key):
-        chat.summaries[message_id] = Summary(text, bool(is_automatic))
+    # On a full or read-only disk, a database of an earlier format is read without its migration.
+    if connection.fetch_value("SELECT 1 FROM sqlite_master WHERE name = 'summaries'"):
+        sql = """SELECT id, text, is_automatic FROM messages JOIN summaries ON message = key
+            WHERE chat = ? ORDER BY key"""
+        for message_id, text, is_automatic in connection.run_sql(sql, chat_key):
+            chat.summaries[message_id] = Summary(text, bool(is_automatic))
     if chat.head not in chat.messages:  # another client rolled that message back
         chat.head = next(reversed(chat.messages), None)
     return chat

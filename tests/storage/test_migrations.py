@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,19 @@ def test_migrated_database_keeps_drafts_preferences_and_index(store, version, ma
     store.delete_chats(chat.id)
     assert execute_sql("PRAGMA integrity_check") == [("ok",)]
     assert execute_sql("PRAGMA user_version") == [(len(migrations.MIGRATIONS),)]
+
+
+@for_each_format
+def test_chat_opens_if_a_full_disk_prevents_the_migration(store, monkeypatch, version):
+    def raise_disk_full(connection):
+        error = sqlite3.OperationalError("database or disk is full")
+        error.sqlite_errorcode = sqlite3.SQLITE_FULL
+        raise error
+
+    install_database(f"format_{version}")
+    expected = dump_chat(create_full_chat())
+    monkeypatch.setattr(migrations, "apply_migrations", raise_disk_full)
+    assert dump_chat(store.load_chat(FULL_CHAT_ID)) == expected
 
 
 @for_each_export
