@@ -29,6 +29,7 @@ _NOTATION_REPLACEMENTS: list[tuple[str, str | Callable[[re.Match[str]], str]]] =
     (r"\\([%$])", r"\1"),
     (r"\\(?:times|cdot)(?![a-z])|[×·]", "*"),
     (r"\\div|÷", "/"),
+    ("[⁰¹²³⁴-⁹⁻]+", lambda match: f"^{{{unicodedata.normalize('NFKC', match[0])}}}"),
     ("−", "-"),
     ("，", ","),
     ("π", r"\\pi "),
@@ -51,6 +52,8 @@ _TOKEN = re.compile(
     r"|[a-zA-Z]+(?: [a-zA-Z]+)*|\S",
     re.ASCII,
 )
+# As a value, the dimensions 3 × 4 would equal 4 × 3, and the range 1.5-2.5 would equal 2.5-3.5.
+_DIMENSIONS_OR_RANGE = re.compile(r"(?:\d+|[a-zA-Z])(?: \* (?:\d+|[a-zA-Z]))+|[\d.]+ - [\d.]+")
 _RELATIONS = ("=", "<", ">", "≤", "≥", ":", r"\cup", r"\in", r"\pm")
 _SEPARATORS = frozenset([*_RELATIONS, "&", r"\\", r"\beginmatrix", r"\endmatrix"])
 _OPENING_BRACKETS, _CLOSING_BRACKETS = ("(", "[", "{", r"\{"), (")", "]", "}", r"\}")
@@ -120,7 +123,9 @@ def _are_lists_equal(first: Tokens, second: Tokens, is_ordered: bool) -> bool:
     first_items, second_items = (_split_tokens(t, ",".__eq__)[0] for t in (first, second))
     if len(first_items) != len(second_items):
         return False
-    if is_ordered or any(token.isalpha() and _is_unit(token) for token in first):  # a ranking
+    has_names = any(token.isalpha() and _is_unit(token) for token in first)
+    has_labels = all(len(item) == 1 and item[0].isupper() for item in first_items)
+    if is_ordered or has_names or has_labels:  # a ranking
         return all(map(_are_items_equal, first_items, second_items))
     for item in first_items:
         match = next((other for other in second_items if _are_items_equal(item, other)), None)
@@ -152,6 +157,8 @@ def _are_items_equal(first: Tokens, second: Tokens) -> bool:
             and brackets == (*second[:1], *second[-1:])
             and _are_lists_equal(first[1:-1], second[1:-1], is_ordered=brackets[0] != r"\{")
         )
+    if all(_DIMENSIONS_OR_RANGE.fullmatch(" ".join(tokens)) for tokens in (first, second)):
+        return False
     return _are_expressions_equal(first, second)
 
 

@@ -14,6 +14,7 @@ Paris | paris ;; 5 apples | 5.0 apples ;; \frac12 | .5 ;; 1 1/2 | 3/2 ;; -2\frac
 y = 2x+1 | y = 1+2x ;; x \le 0.5 | x \leq \frac12 ;; \sqrt[3]{8} | 2 ;; 5\text{米} | 5.0米
 x=1, y=2 | y=2, x=1 ;; 9^{9^{9^9}} | 9^{9^{9^9}} ;; sqrt(2) | \sqrt{2} ;; \$5.00 | $5
 x^2y | y \cdot x^2 ;; 2^2x | 4x ;; x + y | y + x ;; 30 degrees | 30^\circ ;; 5 percent | 5\%
+1.6×10⁻¹⁹ | 1.6e-19 ;; 5 cm² | 5 cm^2 ;; 3 \times 4 | 12
 \begin{pmatrix} 1/5 \\ 2 \end{pmatrix} | \begin{pmatrix}0.2\\2\end{pmatrix}
 """
 DIFFERENT_PAIRS = r"""
@@ -30,6 +31,8 @@ Alice beats Bob | Bob beats Alice ;; A is B | B is A ;; Ann, Bob | Bob, Ann ;; \
 a+x_1 | x+a_1 ;; 2+3\% | 3+2\% ;; 1/2x | x/2 ;; \sin 2x | x \sin 2 ;; \cot 2+1 | \cot 3
 101 2 | 101_2 ;; (1,000) | (1000) ;; 9^{9^{9^9}} | 9^{9^{9^8}} ;; (10^9)! | 1 ;; 1/0 | 2/0
 no table | notable ;; 5 m/s | 5 s/m ;; 2 cm^2 | 2 cm^3 ;; -2\frac{1}{2} | -1.5 ;; 2^2x | 2^{2x}
+3 \times 4 | 4 \times 3 ;; m \times n | n \times m ;; 1.5-2.5 | 2.5-3.5 ;; 3 - 1 | 4 - 2
+2\text{-}3 | 3\text{-}4 ;; A, B, C | C, B, A ;; 2×3² | 6² ;; 5 m² | 5 m³
 \begin{pmatrix} 1 \\ 2 \end{pmatrix} | \begin{pmatrix} 1 & 2 \end{pmatrix}
 """
 
