@@ -26,12 +26,17 @@ _CERTAIN_MARK = re.compile(
 )
 # These may also be ordinary text, so they count only where lines disappear.
 _POSSIBLE_MARK = re.compile(
-    r"\b(?:unchanged|omitted|as before|as above|the same|no changes?|snip)\b"
-    rf"|不变|同上|{_ELLIPSIS}",
+    r"\b(?:unchanged|omitted|as before|as above|the same|no changes?|snip|brevity)\b"
+    r"|\b(?:code|logic) (?:goes )?here\b|^(?:etc|keep everything else)\b"
+    r"|^\W*(?:keep |your |the )*(?:rest of|existing|original|remaining|previous|same|other) "
+    rf"(?:\w+ ){{0,2}}(?:{_CODE_NOUN}|steps)\b"
+    r"|(?:其余|其他|其它|原有|现有|原来|之前)的?(?:代码|逻辑|实现)"
+    rf"|不变|同上|保持原样|{_ELLIPSIS}",
     re.IGNORECASE,
 )
 _EMPTY_BODY = re.compile(rf"(?:^|[:{{\[(,]\s*){_ELLIPSIS}[\s}}\]),;]*$")
-_PROSE_MARK = re.compile(rf"(?:[(\[]\s*{_ELLIPSIS}?|{_ELLIPSIS})\s*(?P<text>[^.…].*)")
+_OMITTED_KEYS = re.compile(rf'"{_ELLIPSIS}"\s*:')
+_PROSE_MARK = re.compile(rf"(?:[(\[<]\s*{_ELLIPSIS}?|[\"']*{_ELLIPSIS})\s*(?P<text>[^.…].*)")
 
 
 def check_for_marks(block: Sequence[str], file_lines: Sequence[str]) -> None:
@@ -49,13 +54,17 @@ def check_for_marks(block: Sequence[str], file_lines: Sequence[str]) -> None:
 def check_removed_lines(change: FileChange) -> None:
     """Raises UserError if a possible mark takes the place of code."""
     for start, end, lines in change.edits:
+        removed_lines = set(map(str.strip, change.old_lines[start:end]))
         for line in map(str.strip, lines if end > start else ()):
             comment = _COMMENT.search(line[:_MAX_MARK_LENGTH]) or _PROSE_MARK.match(line)
             is_shorter = len(lines) < end - start or len(lines) == 1
-            is_mark = comment and is_shorter and _POSSIBLE_MARK.search(comment["text"])
+            is_mark = comment and (
+                (line not in removed_lines and _CERTAIN_MARK.match(comment["text"]))
+                or (is_shorter and _POSSIBLE_MARK.search(comment["text"]))
+            )
             if is_mark and len(lines) == end - start and _COMMENT.search(change.old_lines[start]):
                 continue  # a comment was reworded
-            if is_mark or _EMPTY_BODY.search(line[-_MAX_MARK_LENGTH:]):
+            if is_mark or _EMPTY_BODY.search(line[-_MAX_MARK_LENGTH:]) or _OMITTED_KEYS.match(line):
                 _raise_error(line)
 
 

@@ -27,6 +27,8 @@ from mlxchat.editing.text_file import LineEdit, TextFile, parse_text_file
 from mlxchat.markup.block_parser import CodeBlock
 from mlxchat.utils.formatting import format_count
 
+_TERMINAL_LANGUAGES = "", "text", "plaintext", "output", "console", "bash", "sh", "shell"
+
 
 class Proposal(NamedTuple):
     change: FileChange
@@ -81,7 +83,12 @@ class ChangePlanner:
             placement = locator.place_hunks(hunks)
         else:
             lines = _clean_block(lines, target, file)
-            elisions.check_for_marks(lines, file.lines)
+            try:
+                elisions.check_for_marks(lines, file.lines)
+            except UserError as error:
+                if _is_terminal_text(block, lines, file):
+                    raise UnrelatedBlockError(str(error)) from error
+                raise
             placer = BlockPlacer(file.lines, target.name, scopes)
             placement = (
                 placer.replace_lines(named_lines, lines)
@@ -184,6 +191,14 @@ def _parse_target(target: Target, data: bytes | None) -> TextFile:
             "converted text. /copy-code copies the block."
         )
     return parse_text_file(data or b"", target.name)
+
+
+def _is_terminal_text(block: CodeBlock, lines: list[str], file: TextFile) -> bool:
+    """Whether the block is a command or its output, in which an ellipsis omits no code."""
+    has_shared_line = not set(map(str.strip, file.lines)).isdisjoint(
+        filter(None, map(str.strip, lines))
+    )
+    return block.language in _TERMINAL_LANGUAGES and not has_shared_line
 
 
 def _get_indices(span: IndexRange, file: TextFile, name: str) -> range:

@@ -19,7 +19,8 @@ from mlxchat.markup.block_parser import CodeBlock
 from mlxchat.markup.lexers import find_lexer, is_file_language
 
 # With one of these notices on the reply, earlier messages may not have been in its prompt.
-_OMITTED_TURN_NOTICES = "turns_dropped", "compacted", "prompt_cut"
+_OMITTED_TURN_NOTICES = "turns_dropped", "compacted"
+_NEW_FILE_WORD = re.compile(r"\b(?:create|new file)\b|创建|新建|新文件", re.IGNORECASE)
 _RANGE_SUFFIX = re.compile(r"(?P<name>.+):(?P<first>\d+)(?P<dash>-(?P<last>\d+)?)?")
 _PATH = r"(?:~?/)?(?:[\w.@+-]+/)*(?:[\w.@+-]*\.[A-Za-z]\w*|Makefile|Dockerfile)"
 _PATH_MENTION = re.compile(rf"(?<![\w./@+-]){_PATH}(?![\w/(])", re.ASCII)
@@ -55,11 +56,13 @@ class TargetFinder:
             path for path in map(expand_user, attached_paths) if path.is_absolute()
         ]
         self._targets: dict[str, Target] = {}
-        has_all_turns = not any(n.kind in _OMITTED_TURN_NOTICES for n in messages[-1].notices)
+        notice_kinds = {notice.kind for notice in messages[-1].notices}
+        has_all_turns = notice_kinds.isdisjoint(_OMITTED_TURN_NOTICES)
+        is_prompt_cut = "prompt_cut" in notice_kinds  # by a server, perhaps in the newest message
         for message in messages:
             targets: dict[str, Target] = {}
             for name, view, is_user_named in _iterate_views(message):
-                if not (has_all_turns or message in messages[-2:]):
+                if is_prompt_cut or not (has_all_turns or message in messages[-2:]):
                     view = view._replace(was_sent=False)
                 target = Target(self._locate_file(name), name, [], is_user_named)
                 targets.setdefault(name, target).views.append(view)
@@ -80,14 +83,17 @@ class TargetFinder:
         ]
         return Target(path, str(path), known[-1].views if known else [], span=span)
 
-    def resolve_name(self, name: str) -> Target:
-        """`name` comes from the model."""
+    def resolve_name(self, name: str, is_new_file: bool = False) -> Target:
+        """`name` comes from the model, which may invent directories before a file's name."""
         name = os.path.normpath(name)
+        is_own_path = not Path(name).is_absolute() and (
+            is_new_file or os.path.isdir(Path(name).parent)  # noqa: PTH112 (Path.is_dir may raise)
+        )
         known = [
             target
             for target in self._targets.values()
             if _has_suffix(target.name, name)
-            or (_has_suffix(name, target.name) and not os.path.lexists(name))
+            or (_has_suffix(name, target.name) and not (is_own_path or os.path.lexists(name)))
         ]
         target = self._targets.get(name) or (known[0] if len(known) == 1 else None)
         if not target and known:
@@ -96,7 +102,7 @@ class TargetFinder:
 
     def find_target(self, block: CodeBlock) -> Target:
         if name := self._find_named_path(block):
-            return self.resolve_name(name)
+            return self.resolve_name(name, bool(_NEW_FILE_WORD.search(block.introduction)))
         targets = list(self._targets.values())
         if not targets:
             raise UnrelatedBlockError("No file is attached. Name one, as in /apply FILE.")

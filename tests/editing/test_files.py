@@ -251,6 +251,75 @@ def test_a_whole_file_is_replaced_only_if_the_model_saw_it(cause, file_argument)
         chat.plan_change(file_argument)
 
 
+def test_a_whole_file_is_not_replaced_if_the_server_cut_the_prompt():
+    write_files({"a.txt": NUMBERED_LINES})
+    reply = create_fence(NUMBERED_LINES.replace("line 5", "five"), "")
+    with pytest.raises(UserError, match="did not see all"):
+        EditingChat("a.txt").add_reply(reply, Notice("prompt_cut", "")).plan_change()
+
+
+@pytest.mark.parametrize(
+    ("introduction", "expected_name"),
+    [
+        ("In `tests/a.py`:", "tests/a.py"),
+        ("Create `package/a.py`:", "package/a.py"),
+        ("In `invented/a.py`:", "a.py"),
+    ],
+)
+def test_a_new_file_may_have_the_name_of_an_attached_one(introduction, expected_name):
+    Path("tests").mkdir()
+    assert create_chat(reply=f"{introduction}\n{REPLY}").plan_change().change.name == expected_name
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        "# your code here",
+        "# <existing logic>",
+        "# same logic as in the original",
+        "# keep everything else",
+        "# truncated for brevity",
+        "# Rest of the function remains exactly as it was in your original file",
+        "# 原有代码",
+        "# 保持原样",
+        "# 这里是之前的代码",
+        "<rest of the function>",
+        '"""... rest unchanged ..."""',
+        "u = 1\n    v = 2\n    w = 3\n    # ...",
+    ],
+)
+def test_a_mark_never_replaces_code(mark):
+    write_files({"a.py": f"def load():\n    a = 1\n    b = 2\n    return a\n\n\n{OLD}# ...\n"})
+    chat = EditingChat("a.py").add_reply(create_fence(f"def load():\n    {mark}\n    return a"))
+    with pytest.raises(UserError, match="leaves code out"):
+        chat.plan_change()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "# Add the rest of the list\n    return 1",
+        "if x:\n        # ...\n        a = 1\n        b = 2",
+    ],
+)
+def test_an_ordinary_or_indented_comment_is_not_a_mark(body):
+    write_files({"a.py": "def load():\n    # ...\n    a = 1\n    b = 2\n"})
+    EditingChat("a.py").add_reply(create_fence(f"def load():\n    {body}")).apply_change()
+    assert Path("a.py").read_text() == f"def load():\n    {body}\n"
+
+
+def test_an_ellipsis_key_never_replaces_members_of_json():
+    write_files({"a.json": '{\n  "a": 1,\n  "b": 2,\n  "c": 3\n}\n'})
+    reply = create_fence('{\n  "a": 9,\n  "...": "..."\n}', "json")
+    with pytest.raises(UserError, match="leaves code out"):
+        EditingChat("a.json").add_reply(reply).plan_change()
+
+
+def test_an_ellipsis_in_sample_output_does_not_prevent_the_change():
+    create_chat(reply=f"{REPLY}It prints:\n" + create_fence("1\n...\n9", "")).apply_change()
+    assert Path("a.py").read_text() == NEW
+
+
 def test_a_file_that_the_model_read_with_a_tool_can_be_changed():
     write_files({"a.py": OLD})
     parts = ToolCall("1", "read_file", '{"path": "./a.py"}'), ToolResult("1", OLD)
