@@ -72,6 +72,13 @@ def test_search_sends_passages_with_their_lines_for_each_question(ask, server):
     assert load_last_chat().get_active_path()[0].attachments[0].text == LONG_TEXT
 
 
+def test_file_that_is_attached_again_whole_is_no_longer_searched(ask, server, tmp_path):
+    ask("--long-input", "search", "-f", "log.txt", "Who repaired the lighthouse?")
+    (tmp_path / "log.txt").write_text("Olga repaired the lighthouse.")
+    assert not get_notice_kinds(ask("-c", "-f", "log.txt", "Who repaired the lighthouse?"))
+    assert "Ingrid" not in get_prompt(server.requests[1])
+
+
 def test_input_that_fits_is_sent_whole(ask, server, tmp_path):
     (tmp_path / "task.txt").write_text("Answer in French.")
     assert not get_notice_kinds(ask("--long-input", "scan", "-f", "task.txt", "Hi", input="Piped"))

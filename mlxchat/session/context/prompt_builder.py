@@ -249,5 +249,5 @@ class PromptBuilder:
 
 def _get_long_files(path: Sequence[Message]) -> list[Attachment]:
     """A file that is attached again replaces its earlier text."""
-    files = (file for message in path for file in message.attachments if file.long_input)
-    return list({file.name: file for file in files}.values())
+    files_by_name = {file.name: file for message in path for file in message.attachments}
+    return [file for file in files_by_name.values() if file.long_input]
