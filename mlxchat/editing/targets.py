@@ -29,6 +29,7 @@ PATH_COMMENT = re.compile(
     r"\s*(?:\*/|-->)?\s*"
 )
 _PAGE_NOTICE = re.compile(r"\[Lines? \d+ (to \d+ of \d+\. .*|is cut here\.)\]\s*\Z")
+_ENCODING_NOTE = re.compile(r"\A\[Note: .*\]\n")  # `read_file` adds it if a file is not UTF-8
 _IDENTIFIER = re.compile(r"\w{3,}")
 
 
@@ -167,7 +168,7 @@ def _iterate_views(message: Message) -> Iterator[tuple[str, View, bool]]:
                     result.text
                 )
                 if not is_page and Path(name).is_file():
-                    yield name, View(result.text, None, True), False
+                    yield name, View(_ENCODING_NOTE.sub("", result.text), None, True), False
 
 
 def _check_target(target: Target) -> Target:

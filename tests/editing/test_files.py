@@ -11,6 +11,7 @@ from mlxchat.core.chat import Attachment, Chat, Notice, ToolCall, ToolResult
 from mlxchat.core.errors import UserError
 from mlxchat.editing.backups import BackupStore
 from mlxchat.storage.chat_store import ChatStore
+from mlxchat.tools.file_reader import FileReader
 from tests.support.editing import EditingChat, create_fence, write_files
 
 OLD = "def first():\n    return 1\n\n\ndef second():\n    return 2\n"
@@ -320,11 +321,13 @@ def test_an_ellipsis_in_sample_output_does_not_prevent_the_change():
     assert Path("a.py").read_text() == NEW
 
 
-def test_a_file_that_the_model_read_with_a_tool_can_be_changed():
-    write_files({"a.py": OLD})
-    parts = ToolCall("1", "read_file", '{"path": "./a.py"}'), ToolResult("1", OLD)
-    EditingChat().add_reply(REPLY, *parts).apply_change()
-    assert Path("a.py").read_text() == NEW
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_file_that_the_model_read_with_a_tool_can_be_changed(encoding):
+    write_files({"a.py": OLD.encode(encoding)})
+    result = ToolResult("1", FileReader(Path.cwd()).read_page("a.py"))
+    call = ToolCall("1", "read_file", '{"path": "./a.py"}')
+    EditingChat().add_reply(REPLY, call, result).apply_change()
+    assert Path("a.py").read_text(encoding) == NEW
 
 
 def test_a_read_only_file_is_not_written():
