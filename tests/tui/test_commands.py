@@ -26,7 +26,7 @@ def test_every_command_is_documented():
 
 async def test_every_command_has_a_completion_a_palette_entry_and_a_help_line(open_remote_window):
     commands = COMMANDS.values()
-    async with open_remote_window(size=(80, 84)) as window:
+    async with open_remote_window(size=(80, 110)) as window:
         window.press_keys("/")
         await window.wait_for_text("/stop")
         completions = window.state.input.completions

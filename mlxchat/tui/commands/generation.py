@@ -111,6 +111,6 @@ async def extend_reasoning(context: CommandContext, argument: str) -> None:
     generation.start_reply(context.session.extend_reasoning(message, generation.request_approval))
 
 
-@GROUP.register("calls", "Open or close tool calls, excerpts or a long question")
+@GROUP.register("calls", "Open or close calls, excerpts or a long question")
 async def toggle_tool_calls(context: CommandContext, argument: str) -> None:
     context.view.toggle_tool_calls()
