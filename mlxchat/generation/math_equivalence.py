@@ -16,7 +16,6 @@ def _remove_commas(match: re.Match[str]) -> str:
 
 
 _MAX_EVALUATED_TOKENS = 120  # bounds the recursion and the time
-_SAMPLE_POINT_COUNT = 6  # at which expressions with variables must agree
 _NOTATION_REPLACEMENTS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\\(?:text(?:bf|rm|it)?|math(?:rm|bf)|mbox)\s*\{([^{}]*)\}", r" \1"),
     (r"\\(?:left|right|displaystyle)(?![a-z])|(?<!\\)\\!", ""),
@@ -168,15 +167,22 @@ def _is_changed_sum(first: Tokens, second: Tokens) -> bool:
 
 
 def _are_expressions_equal(first: Tokens, second: Tokens) -> bool:
-    from mlxchat.generation.math_expression import VARIABLE, are_values_equal, evaluate_expression
+    from mlxchat.generation.math_expression import (
+        SMALL_SEED_COUNT,
+        VARIABLE,
+        are_values_equal,
+        evaluate_expression,
+    )
 
     variables = set(filter(VARIABLE.fullmatch, first))
     if variables != set(filter(VARIABLE.fullmatch, second)):  # "0 m" and "0 s"
         return False
+    # A root may equal another expression only near zero, as that of (x + 10)^2 does.
+    seed_count = SMALL_SEED_COUNT * (3 if r"\sqrt" in first + second else 1)
     try:
         return all(
             are_values_equal(evaluate_expression(first, seed), evaluate_expression(second, seed))
-            for seed in range(_SAMPLE_POINT_COUNT if variables else 1)
+            for seed in range(seed_count if variables else 1)
         )
     except (ValueError, ArithmeticError):
         return False

@@ -16,6 +16,7 @@ import mpmath
 Value = Any  # a Fraction while it is exact, else an mpmath number
 
 VARIABLE = re.compile(r"(?:[a-zA-Z]|\\(?:alpha|beta|gamma|theta|lambda|phi|omega))(?:_\w+)?")
+SMALL_SEED_COUNT = 6  # later seeds give the variables large values
 _NUMBER = re.compile(r"\d+(?:\.\d+)?", re.ASCII)
 _MAX_EXACT_BITS = 100_000
 _MAX_FACTORIAL = 5000
@@ -129,12 +130,13 @@ class _Evaluator:
     def _read_atom(self) -> Value:
         token = self._next_token
         self._accept_token(token)
-        if _NUMBER.fullmatch(token):
+        if _NUMBER.fullmatch(token) and not re.match(r"0\d", token):  # 0110 is a string of digits
             return Fraction(token)
         if VARIABLE.fullmatch(token):
             generator = random.Random(f"{token}:{self._seed}")
             sign = (1, -1, generator.choice((1, -1)))[min(self._seed, 2)]
-            return Fraction(sign * generator.randrange(10**9, 9 * 10**9), 10**9 + 7)
+            scale = 10**9 if self._seed >= SMALL_SEED_COUNT else 1
+            return Fraction(sign * scale * generator.randrange(10**9, 9 * 10**9), 10**9 + 7)
         if token in _CLOSING_BRACKETS:
             value = self.read_sum()
             self.expect_token(_CLOSING_BRACKETS[token])

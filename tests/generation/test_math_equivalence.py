@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from mlxchat.generation.math_equivalence import are_answers_equivalent
 
 EQUAL_PAIRS = r"""
+\sqrt{4x} | 2\sqrt{x} ;; 2^{n+1} | 2 \cdot 2^n
 \dfrac{1}{2} | 0.5 ;; 2.50 | 2.5 ;; x = 3 | 3 ;; \sqrt{8} | 2\sqrt{2} ;; 1, -2 | -2, 1
 Paris | paris ;; 5 apples | 5.0 apples ;; \frac12 | .5 ;; 1 1/2 | 3/2 ;; -2\frac{1}{2} | -2.5
 1,000 | 1000 ;; 10{,}000 | 10^4 ;; 1.6e-19 | 1.6 \times 10^{-19} ;; 5\text{ km} | 5.0 km
@@ -18,6 +19,7 @@ x^2y | y \cdot x^2 ;; 2^2x | 4x ;; x + y | y + x ;; 30 degrees | 30^\circ ;; 5 p
 \begin{pmatrix} 1/5 \\ 2 \end{pmatrix} | \begin{pmatrix}0.2\\2\end{pmatrix}
 """
 DIFFERENT_PAIRS = r"""
+0110 | 110 ;; \sqrt{(x+10)^2} | x+10
 3.2 \times 10^{-19} | 1.6 \times 10^{-19} ;; 3 million | 3 billion ;; 5 km | 5 m ;; 9 AM | 9 PM
 101_2 | 101_3 ;; 50\% | 50 ;; 50% | 0.5% ;; 5\text{ km} | 5\text{ m} ;; 5 km | 5 ;; 3万 | 3亿
 (1, 2) | (2, 1) ;; 1 1/2 | 11/2 ;; listen | silent ;; 0.0000001 | 0.0000002 ;; -3 | 3 ;; A | B
