@@ -59,9 +59,9 @@ def run_ask(*arguments):
 
 
 def run_two_turns():
-    first = run_ask(*OPTIONS, "--max-tokens", 1200, "My name is Ada. What is 12 + 7?")
+    first = run_ask(*OPTIONS, "--max-tokens", 1200, "What is 12 + 7?")
     options = "--resume", first.chat_id, "--think-budget", 16
-    question = "What is my name? Reply with one word."
+    question = "Double that result."
     prompt = run_command("ask", *options, "--show-prompt", question)
     return first, prompt, run_ask(*options, question)
 
@@ -128,7 +128,7 @@ def test_reasoning_ends_by_itself_and_is_split_from_the_answer(scenarios):
 def test_second_turn_has_the_first_answer_without_its_reasoning(scenarios):
     first, prompt, second = scenarios["turns"].result()
     assert first.answer.strip() in prompt and first.reasoning.strip()[:50] not in prompt
-    assert "Ada" in second.answer
+    assert "38" in second.answer
     assert second.cached_tokens >= first.usage["prompt_tokens"] - 1
 
 
@@ -164,7 +164,7 @@ def test_tool_result_reaches_the_answer(scenarios):
 
 def test_reopened_chat_is_read_from_the_disk_cache(scenarios):
     first, _, _ = scenarios["turns"].result()
-    question = "Which sum did I ask about? Reply with the sum only."
+    question = "Which sum did I ask about first?"
     reply = run_ask("--resume", first.chat_id, "--think-budget", 16, question)
     assert reply.cached_tokens >= first.usage["prompt_tokens"] - 1
     assert re.search(r"12 ?\+ ?7|19", reply.answer)
