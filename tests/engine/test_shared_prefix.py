@@ -111,10 +111,10 @@ def test_simultaneous_subagents_read_their_prefix_once(
     read_counts = count_read_tokens(harness, monkeypatch)
     lengths = 200, 100, 150
     for length in lengths:
-        harness.add_request(create_request(PREFIX + create_text(length, length), "Go"))
+        request_id = harness.add_request(create_request(PREFIX + create_text(length, length), "Go"))
     harness.run_until_idle()
     assert sum(read_counts) < len(PREFIX) + sum(lengths) + 60
-    harness.assert_matches_cold_run(0)
+    harness.assert_matches_cold_run(request_id)
 
 
 @pytest.mark.parametrize("architecture", ["qwen2", "qwen3_5"])
