@@ -72,7 +72,7 @@ async def test_program_has_no_files_environment_network_or_earlier_state(
         ("while True: pass", 0.2, "TimeoutError|ran for over"),
         ("import time\ntime.sleep(5)", 0.2, "TimeoutError"),
         ("x = [0] * 10**9", 60, "MemoryError"),
-        ("while True: print('x' * 1000)", 60, "limit"),
+        ("for _ in range(3000): print('x' * 1000)", 60, "> 1048576 bytes"),
         ("def f(): f()\nf()", 60, "RecursionError"),
     ],
     ids=["time", "sleep", "memory", "output", "recursion"],

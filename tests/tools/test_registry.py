@@ -79,7 +79,9 @@ async def test_allowed_tool_needs_no_approval_and_disabled_tool_is_unknown(direc
     ]
     assert len(registry.tools) == 6
     result = await call_tool(registry, "read_file", path="a.txt")
-    assert result.text == "Error: There is no tool read_file. There are: calculator, current_time."
+    assert result.text == (
+        "Error: There is no tool read_file. There are: calculator, current_time, run_python."
+    )
 
 
 async def test_approved_arguments_equal_executed_arguments(registry):
