@@ -59,7 +59,7 @@ def run_ask(*arguments):
 
 
 def run_two_turns():
-    first = run_ask(*OPTIONS, "--max-tokens", 1200, "What is 12 + 7?")
+    first = run_ask(*OPTIONS, "--max-tokens", 1200, "My name is Ada. What is 12 + 7?")
     options = "--resume", first.chat_id, "--think-budget", 16
     question = "Double that result."
     prompt = run_command("ask", *options, "--show-prompt", question)
@@ -171,7 +171,6 @@ def test_reopened_chat_is_read_from_the_disk_cache(scenarios):
 
 
 def test_greedy_tokens_match_mlx_lm(scenarios):
-
     import mlx.core as mx
     import mlx_lm
 
