@@ -1,4 +1,4 @@
-"""Simulates decoding a recorded reply with the product's proposer and draft policy.
+"""Simulates decoding a recorded reply with the product's proposers and draft policy.
 
 No model runs: a pass returns the recorded tokens, and takes the time that a cost curve states.
 """
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mlxchat.engine.speculative.copy_proposer import CopyProposer
 from mlxchat.engine.speculative.cost_model import DRAFT_LENGTHS
 from mlxchat.engine.speculative.ngram import NgramProposer
 from mlxchat.engine.speculative.policy import DraftPolicy
@@ -51,19 +52,22 @@ def simulate_decoding(
     prompt: list[int],
     reply: list[int],
     costs: list[float],
-    proposer: NgramProposer,
+    ngram_proposer: NgramProposer,
     history: VoteSource | None = None,
 ) -> DecodeTimeline:
     """Start with no cost measured, as the first reply after a launch does."""
-    policy, state, noise = DraftPolicy(), proposer.create_state(), random.Random(0)
+    policy, noise, copy_proposer = DraftPolicy(), random.Random(0), CopyProposer()
+    ngram_state, copy_state = ngram_proposer.create_state(), copy_proposer.create_state()
     tokens, elapsed_steps, pass_count = list(prompt), [0.0], 0
     has_pending_pass = False
 
-    def propose(_):
-        return state.propose_tokens(tokens, DRAFT_LENGTHS[-1], history)
+    def propose(proposer):
+        if proposer is copy_proposer:
+            return copy_proposer.propose_tokens(copy_state, tokens, DRAFT_LENGTHS[-1])
+        return ngram_state.propose_tokens(tokens, DRAFT_LENGTHS[-1], history)
 
     while (position := len(tokens) - len(prompt)) < len(reply):
-        draft = policy.select_draft([proposer], propose, has_pending_pass)
+        draft = policy.select_draft([ngram_proposer, copy_proposer], propose, has_pending_pass)
         # As in engine/decoder.py: a plain step queues the next pass, which then takes no draft.
         was_pending, has_pending_pass = has_pending_pass, draft is None
         draft = draft or []

@@ -14,7 +14,7 @@ from benchmarks.decode_simulation import COST_CURVES, interpolate_costs
 from benchmarks.model_files import DEFAULT_MODEL, get_model_directory
 from mlxchat.benchmark.speculation_benchmark import (
     compute_speeds,
-    run_with_drafter,
+    run_with_drafts,
     time_peer_tokens,
 )
 from mlxchat.benchmark.workloads import NEW_TEXT_PROMPTS, create_sampled_request
@@ -43,7 +43,7 @@ def main():
     peer_options = {"draft_model": engine.speculator.drafter.runner.model}
     peer_options["num_draft_tokens"] = setup_arg_parser().get_default("num_draft_tokens")
     warm_up_request = create_sampled_request("Describe a harbour.", 24)
-    run_with_drafter(engine, warm_up_request)
+    run_with_drafts(engine, warm_up_request)
     time_peer_tokens(engine, warm_up_request, 24, **peer_options)
     print("| prompt | tokens a pass | over mlx-lm | over its draft path | priced on an M4 Pro |")
     print("|---|---|---|---|---|")
@@ -51,7 +51,7 @@ def main():
     for prompt in NEW_TEXT_PROMPTS[: options.prompts]:
         request = create_sampled_request(prompt, options.tokens, options.seed)
         plain_times = time_peer_tokens(engine, request, options.tokens)
-        runs.append(run := run_with_drafter(engine, request))
+        runs.append(run := run_with_drafts(engine, request))
         peer_times = time_peer_tokens(engine, request, options.tokens, **peer_options)
         speed, plain_speed, peer_speed = compute_speeds(run.token_times, plain_times, peer_times)
         ratios.append((speed / plain_speed, speed / peer_speed))

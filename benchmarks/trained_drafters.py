@@ -17,7 +17,7 @@ from pathlib import Path
 from benchmarks import wired_drafters
 from benchmarks.drafter_references import DFlashReference, VlmReference
 from benchmarks.model_files import DEFAULT_MODEL, get_model_directory
-from mlxchat.benchmark.speculation_benchmark import compute_speeds, run_with_drafter
+from mlxchat.benchmark.speculation_benchmark import compute_speeds, run_with_drafts
 from mlxchat.benchmark.statistics import TABLE_HEADER, Comparison
 from mlxchat.benchmark.workloads import CODE, create_request
 from mlxchat.engine.engine import Engine
@@ -60,7 +60,7 @@ class Workloads:
 
 
 def measure_engine(engine, request, expected_tokens):
-    run = run_with_drafter(engine, request)
+    run = run_with_drafts(engine, request)
     assert run.tokens == expected_tokens
     return compute_speeds(run.token_times)[0]
 

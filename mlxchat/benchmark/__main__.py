@@ -9,7 +9,7 @@ from mlxchat.benchmark.engine_benchmark import EngineBenchmark
 from mlxchat.benchmark.speculation_benchmark import (
     compute_speeds,
     measure_cost_curve,
-    run_with_drafter,
+    run_with_drafts,
     time_peer_tokens,
 )
 from mlxchat.benchmark.statistics import TABLE_HEADER, Comparison
@@ -26,11 +26,11 @@ def compare_drafter(engine: Engine, run_count: int) -> tuple[Comparison, str]:
     """The gain over mlx-lm's plain decoding, and a sentence on the drafter's acceptance."""
     comparison = Comparison("decoding new text with the draft model", "tokens/s", [], [])
     warm_up_request = create_sampled_request(NEW_TEXT_PROMPTS[-1], 50)
-    runs = [run_with_drafter(engine, warm_up_request)]
+    runs = [run_with_drafts(engine, warm_up_request)]
     time_peer_tokens(engine, warm_up_request, 8)
     for prompt in itertools.islice(itertools.cycle(NEW_TEXT_PROMPTS), run_count):
         request = create_sampled_request(prompt, DRAFTED_TOKEN_COUNT)
-        runs.append(run := run_with_drafter(engine, request))
+        runs.append(run := run_with_drafts(engine, request))
         peer_times = time_peer_tokens(engine, request, len(run.tokens))
         ours, peer = compute_speeds(run.token_times, peer_times)
         comparison.ours.append(ours)

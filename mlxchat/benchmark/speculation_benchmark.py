@@ -1,5 +1,6 @@
 """What verifying a draft costs on this machine, and what a draft model gains."""
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,21 +42,29 @@ class DraftedRun:
     drafter_steps: int
 
 
-def run_with_drafter(engine: Engine, request: GenerationRequest) -> DraftedRun:
+def run_with_drafts(
+    engine: Engine, request: GenerationRequest, max_tokens: float = math.inf
+) -> DraftedRun:
+    """The reply is aborted at `max_tokens`, which, unlike the request's limit, it cannot see."""
+
+    def count_drafter_steps() -> int:
+        return engine.speculator.drafter.step_count if engine.speculator.drafter else 0
+
     engine.add_request(0, request)
-    sequence, drafter = engine.scheduler.get_sequence(0), engine.speculator.drafter
-    assert sequence and drafter
+    sequence = engine.scheduler.get_sequence(0)
+    assert sequence
     while not sequence.sampled_tokens:
         engine.step()
-    initial_steps, draft_lengths, times = drafter.step_count, list[int](), [time.perf_counter()]
-    while engine.has_requests:
+    initial_steps, draft_lengths, times = count_drafter_steps(), list[int](), [time.perf_counter()]
+    while engine.has_requests and len(times) < max_tokens:
         engine.step()
         times += [time.perf_counter()] * (sequence.sampled_tokens - len(times))
         total = sequence.accepted_draft_tokens + sequence.rejected_draft_tokens
         draft_lengths.append(total - sum(draft_lengths))
+    engine.abort_request(0)
     mx.synchronize()
     tokens = sequence.tokens[sequence.prompt_length :]
-    return DraftedRun(tokens, times, draft_lengths, drafter.step_count - initial_steps)
+    return DraftedRun(tokens, times, draft_lengths, count_drafter_steps() - initial_steps)
 
 
 def time_peer_tokens(
