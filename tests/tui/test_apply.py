@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from mlxchat.tui.dialogs.diff import DiffView
 from tests.support.editing import create_fence, write_files
 from tests.support.server import Reply
 
@@ -66,6 +67,20 @@ async def test_the_diff_shows_all_of_a_long_change_as_text(open_remote_window, s
         await window.wait_for_text("Replace all of a.txt?", "61 + [b]␛[2Jword", "↳ word", "END")
         window.press_keys("y")
         await window.wait_for_text("until you quit")
+
+
+async def test_the_diff_scrolls_in_its_first_frame(open_remote_window, server, monkeypatch):
+    # Show is posted by the first layout, so its handler runs before any other layout.
+    monkeypatch.setattr(
+        DiffView, "on_show", lambda view: view.run_action("scroll_end"), raising=False
+    )
+    write_files({"a.txt": "old\n"})
+    server.enqueue(Reply(create_fence("x" * 3000 + " END", "")))
+    async with open_remote_window() as window:
+        await ask_about_file(window, "a.txt")
+        window.submit_line("/apply")
+        await window.wait_for_dialog("Apply the code block")
+        await window.wait_for_text("Replace all of a.txt?", "x END")
 
 
 async def test_save_code_over_a_partly_attached_file(open_remote_window, server):

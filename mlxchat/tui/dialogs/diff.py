@@ -52,13 +52,12 @@ class DiffView(ScrollView, can_focus=True):
         return self._number_width + 3 + max(lengths, default=0)
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
-        return len(self._rows) or len(self._lines)
-
-    def on_resize(self) -> None:
-        if (width := self.size.width - 1) != self._wrap_width:
-            self._wrap_width = width
+        """Lines wrap during the layout: after it, scroll keys would be ignored until the next."""
+        if (wrap_width := width - 1) != self._wrap_width:  # less the scrollbar
+            self._wrap_width = wrap_width
             self._rows = [row for line in self._lines for row in self._wrap_line(line)]
-            self.virtual_size = Size(width, len(self._rows))
+            self.virtual_size = Size(wrap_width, len(self._rows))
+        return len(self._rows)
 
     def render_line(self, y: int) -> Strip:
         if self._styles is None:
