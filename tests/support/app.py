@@ -172,7 +172,7 @@ class WindowDriver:
 
     def _is_screen_ready(self):
         screen = self.app.screen
-        if isinstance(screen, Picker) and screen._listed_query is None:
+        if isinstance(screen, Picker) and screen._listed_query != screen.search_text:
             return False
         has_focus = screen is self.screen or screen.focused or not screen.focus_chain
         return screen.is_mounted and has_focus and bool(screen._compositor.size)

@@ -34,6 +34,18 @@ async def test_finding_a_chat_opens_it_at_the_match(open_remote_window, server):
         assert window.view.selected_message.text == "明天下雨"
 
 
+async def test_arrow_keys_move_in_the_results_of_the_text_typed_before_them(open_remote_window):
+    for title in ("Primes one", "Primes two", "Colours"):
+        save_new_chat(ChatStore(), title, "Seven.")
+    expected_id = ChatStore().search_chats("primes")[1].id
+    async with open_remote_window() as window:
+        window.press_keys("ctrl+o")
+        await window.wait_for_dialog("Chats")
+        window.press_keys(*"primes", "down", "enter")
+        await window.wait_until(lambda: window.message_texts)
+        assert window.session.chat.id == expected_id
+
+
 async def test_renaming_and_deleting_from_the_list(open_remote_window, server):
     save_new_chat(ChatStore(), "Primes", "Seven.")
     server.enqueue(Reply("Red."))

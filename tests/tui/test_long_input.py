@@ -49,6 +49,7 @@ async def test_dialog_offers_search_and_the_excerpts_can_be_read(
         await window.wait_for_dialog(DIALOG_TITLE)
         window.press_keys("enter")
         await window.wait_for_text("Ingrid.", "searched", "match best: log.txt:")
+        await window.wait_for_reply()
         await window.click_text("match best")
         await window.wait_for_text("[log.txt:", "Entry 195")
 
@@ -63,6 +64,7 @@ async def test_stopped_scan_resumes_at_the_unread_part(
         await window.wait_until(lambda: len(server.requests) == 2)
         await window.wait_for_text("Scanning", "tokens/s")
         window.press_keys("escape")
+        await window.wait_for_reply()
         await window.wait_for_text("Stopped.")
         await window.send_message("/retry")
         await window.wait_for_text("Read the files in")
@@ -134,10 +136,11 @@ async def test_message_goes_before_a_summary_in_progress(open_long_chat, monkeyp
 
     monkeypatch.setattr(NoteWriter, "write_note", write_note_forever)
     async with open_long_chat() as window:
-        await window.wait_for_text("Summarizing")
+        await window.wait_until(lambda: calls)
         reply = await window.send_message("My dog's name?")
         [notice] = reply.notices
         assert (reply.text, notice.kind) == ("Blue", "turns_dropped") and "Waffles" in notice.detail
         await window.wait_until(lambda: len(calls) == 2)  # it starts again after the reply
+        await window.wait_for_text("Summarizing")
         window.press_keys("escape")
         await window.wait_for_no_text("Summarizing")

@@ -106,6 +106,7 @@ class Picker(Dialog[str]):
         self.close(item_id)
 
     async def action_move_cursor(self, action: str) -> None:
+        await self._reload_if_stale()  # a later reload would return the cursor to the first item
         await self._options.run_action(action)
         if all(option.disabled for option in self._options.options[: self._options.highlighted]):
             self._options.scroll_home(animate=False)  # shows a heading above the first item
