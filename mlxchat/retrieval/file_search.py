@@ -1,5 +1,6 @@
 """Ranks the passages of long attachments for a question."""
 
+import itertools
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from mlxchat.core.chat import Attachment
 from mlxchat.retrieval.index import PassageIndex, extract_terms
 from mlxchat.retrieval.passages import Passage, split_attachment
 
-MAX_CANDIDATES = 100
+_MAX_CANDIDATES = 100
 # A follow-up such as "And when?" takes its subject from the question before it.
 _PREVIOUS_QUESTION_WEIGHT = 0.3
 # An answer often lies just beside the passage that names its subject.
@@ -46,12 +47,18 @@ class FileSearch:
                 is_in_range = 0 <= neighbor < len(self.passages)
                 if is_in_range and self.passages[neighbor].source == self.passages[index].source:
                     totals[neighbor] += _NEIGHBOR_WEIGHT * score
-        return sorted(totals, key=totals.__getitem__, reverse=True)[:MAX_CANDIDATES]
+        return sorted(totals, key=totals.__getitem__, reverse=True)[:_MAX_CANDIDATES]
+
+    def rank_by_position(self) -> list[int]:
+        """Indices of each file's first passage, then of each one's second. Later files lead."""
+        groups = itertools.groupby(self.passages, lambda passage: passage.source)
+        positions = [position for _, group in groups for position, _ in enumerate(group)]
+        return sorted(range(len(positions)), key=lambda i: (positions[i], -i))[:_MAX_CANDIDATES]
 
     def _score_passages(self, question: str) -> dict[int, float]:
         """The last result is kept, since each question is the next one's previous question."""
         if question != self._last_result[0]:
-            scores = self._index.score_passages(extract_terms(question), MAX_CANDIDATES)
+            scores = self._index.score_passages(extract_terms(question), _MAX_CANDIDATES)
             self._last_result = question, scores
         return self._last_result[1]
 

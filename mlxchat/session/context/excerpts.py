@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from mlxchat.core.chat import Attachment, Notice
 from mlxchat.core.remedy import Remedy
 from mlxchat.retrieval.chat_search import ChatSearch
-from mlxchat.retrieval.file_search import MAX_CANDIDATES, FileSearch
+from mlxchat.retrieval.file_search import FileSearch
 from mlxchat.retrieval.passages import Passage, format_locations
 from mlxchat.session.context.budget import ContextBudget, TokenCounter, create_no_room_error
 from mlxchat.session.context.history import HistoryLayout
@@ -74,7 +74,7 @@ class ExcerptSelector:
         if not search or (search.attachments, search.max_passage_bytes) != (files, passage_bytes):
             search = self._file_search = FileSearch(files, passage_bytes)
         matches = await asyncio.to_thread(search.rank_passages, *questions)
-        ranking = matches or range(min(len(search.passages), MAX_CANDIDATES))
+        ranking = matches or search.rank_by_position()
         [frame_tokens] = await counter.count_with_margin([_EXCERPTS_BLOCK])
         candidates = {index: search.passages[index] for index in ranking}
         selected = await _select_passages(counter, candidates, max_tokens - frame_tokens)

@@ -1,5 +1,6 @@
 """Builds the messages of a chat's next prompt, however long its branch and its files are."""
 
+import asyncio
 import contextlib
 import dataclasses
 import json
@@ -8,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mlxchat.backends.base import Backend, ProgressCallback
-from mlxchat.core.chat import Attachment, Chat, Message, Notice, Summary
+from mlxchat.core.chat import Chat, Message, Notice, Summary
 from mlxchat.core.config import Settings
 from mlxchat.core.errors import EngineCrashError, UserError
 from mlxchat.core.request import ApiMessage, GenerationRequest
@@ -27,6 +28,7 @@ from mlxchat.session.context.history import (
     group_turns,
     lay_out_history,
 )
+from mlxchat.session.context.long_files import LongFiles, collect_long_files, has_long_files
 from mlxchat.session.context.note_writer import NoteWriter
 
 if TYPE_CHECKING:
@@ -89,10 +91,14 @@ class PromptBuilder:
                 notices.append(Notice("compact_failed", f"Summarizing failed. {error}"))
             budget, layout = await self._lay_out(path)
         notices += await self._describe_history(budget, layout, path[-1].text)
-        if files := _get_long_files(path):
+        if budget.has_long_files:
+            long_files = await asyncio.to_thread(collect_long_files, path)
+            if names := long_files.replaced_names:
+                subject = names[0] if len(names) == 1 else f"{len(names):,} files"
+                notices.append(Notice("excerpts", f"Only the new text of {subject} is used."))
             tool_result_tokens = layout.spare_tokens // 3 if self.request.tools else 0
             max_tokens = min(layout.spare_tokens - tool_result_tokens, MAX_EXCERPT_TOKENS)
-            notices += await self._read_long_files(budget, path, files, max_tokens)
+            notices += await self._read_long_files(budget, path, long_files, max_tokens)
         return self._assemble_request(path, layout, notices), notices
 
     async def build_prefetch_request(self, path: list[Message]) -> GenerationRequest:
@@ -126,7 +132,7 @@ class PromptBuilder:
         """Most chats are far from the limit, and need no token count before their reply."""
         if not path or path[-1].role != "user":  # as an imported chat may have it
             return True
-        if _get_long_files(path) or self.chat.find_summarized_message(path):
+        if has_long_files(path) or self.chat.find_summarized_message(path):
             return False
         request, counter = self.request, self.counter
         fixed_text = json.dumps([request.messages, request.response_schema, str(request.tools)])
@@ -138,8 +144,7 @@ class PromptBuilder:
     async def _lay_out(
         self, path: list[Message], has_headroom: bool = False
     ) -> tuple[ContextBudget, HistoryLayout]:
-        has_long_files = bool(_get_long_files(path))
-        budget = dataclasses.replace(await self.get_budget(), has_long_files=has_long_files)
+        budget = dataclasses.replace(await self.get_budget(), has_long_files=has_long_files(path))
         *turns, newest = group_turns(path)
         [newest_tokens] = await self.counter.count_texts([get_turn_text(newest)])
         if has_headroom:
@@ -196,9 +201,9 @@ class PromptBuilder:
         return notices
 
     async def _read_long_files(
-        self, budget: ContextBudget, path: list[Message], files: list[Attachment], max_tokens: int
+        self, budget: ContextBudget, path: list[Message], long_files: LongFiles, max_tokens: int
     ) -> list[Notice]:
-        selector, message = self.cache.excerpt_selector, path[-1]
+        selector, message, files = self.cache.excerpt_selector, path[-1], long_files.files
         has_new_scan = any(file.long_input == "scan" for file in message.attachments)
         if has_new_scan or self.settings.long_input == "scan":
             replies = [other for other in self.chat.messages.values() if other.parent == message.id]
@@ -208,12 +213,13 @@ class PromptBuilder:
                 return [await selector.scan_files(writer, budget, files, message.text, max_tokens)]
         # A follow-up to a scan would otherwise take as long as the scan did.
         notices = []
-        if notes := await self._find_notes(path, max_tokens - budget.max_passage_bytes // 3):
+        max_note_tokens = max_tokens - budget.max_passage_bytes // 3
+        if notes := await self._find_notes(long_files.unchanged_path, max_note_tokens):
             notices.append(Notice("scanned", "Sent the last scan's notes.", detail=notes[0].detail))
             max_tokens -= notes[1]
         questions = [other.text for other in reversed(path) if other.role == "user"][:2]
         excerpts = await selector.search_files(self.counter, budget, files, questions, max_tokens)
-        if not excerpts.detail and _get_long_files([message]):
+        if not excerpts.detail and has_long_files([message]):
             raise create_no_room_error(budget)
         return [*notices, excerpts]
 
@@ -245,9 +251,3 @@ class PromptBuilder:
 
     def _create_writer(self) -> NoteWriter:
         return NoteWriter(self.counter, self.request, self.on_progress)
-
-
-def _get_long_files(path: Sequence[Message]) -> list[Attachment]:
-    """A file that is attached again replaces its earlier text."""
-    files_by_name = {file.name: file for message in path for file in message.attachments}
-    return [file for file in files_by_name.values() if file.long_input]
