@@ -289,8 +289,57 @@ def test_opendocument_workbook_keeps_negative_times_and_struck_cells():
         ),
         ("<p>Shop</p><main><p>The text.</p><div class='ad'>Buy</div></main>", "The text."),
         ("<div class='sidebar'>All of the text.</div>", "All of the text."),
+        ("<ol reversed><li>x<li>y</ol>", "2. x\n1. y"),
+        ("<ul><li>a<ul><li><p>b</p><p>c</p></ul><li>d</ul>", "- a\n  - b\n    c\n- d"),
+        ("<header>5</header><aside>10</aside><details><summary>1</summary>2", "5\n\n10\n\n1\n\n2"),
+        ("<span style='display: none'>0005</span>5 kg", "5 kg"),
+        (
+            "<table><tr><th>Region<th>Units<th>Price<form><tr><td rowspan=2>North<td>5<td>10</tr>"
+            "</form><tr><form><td>7<td>20</td></form></table>",
+            TABLE,
+        ),
+        (
+            "<table><tr><th><font>Region<th><font>Units<th><font>Price"
+            "<tr><td rowspan=2><span>North<td><span>5<td><span>10<tr><td><span>7<td>20</table>",
+            TABLE,
+        ),
+        ("<table role=presentation><td><h2>a</h2><p>b<td>c</table>", "## a\n\nb\n\nc"),
+        ("<h3><button>Why?</button></h3><h3>So<button>Copy</button></h3>", "### Why?\n\n### So"),
+        ("<s><p>Not due.</p></s><p>Due.", "~~Not due.~~\n\nDue."),
+        ("<pre><code>if a:\n\t<b>b</b>  *= 2\n</code></pre>", "```\nif a:\n\tb  *= 2\n```"),
+        ("<pre><div>a</div><div>  b</div></pre>", "```\na\n  b\n```"),
+        ("<p><b>a </b><i>b</i>  <code>c<b>d</b></code><br>\n  <q>e</q>", '**a** *b* `cd`\n"e"'),
+        ("<blockquote>a<br>b</blockquote><dl><dt>c<dd>d</dl>", "> a\n> b\n\nc\n\n: d"),
+        ("<select><option>a<option selected>b</select> <input value=3>", "b 3"),
+        ("<svg><title>Icon</title></svg><p>a</p></body></html><p>b", "a\n\nb"),
+        ("<font>a" * 500, "a" * 500),
+        ("<!-- nothing -->", ""),
     ],
-    ids=["rowspan", "list", "checkbox", "mathml", "main", "misnamed content"],
+    ids=[
+        "rowspan",
+        "list",
+        "checkbox",
+        "mathml",
+        "main",
+        "misnamed content",
+        "reversed list",
+        "nested list",
+        "adjacent blocks",
+        "sort key",
+        "form in table",
+        "unclosed tags in cells",
+        "layout table",
+        "button in heading",
+        "struck paragraph",
+        "code",
+        "code lines",
+        "inline formats",
+        "quote and definition",
+        "form values",
+        "after end tag",
+        "unclosed tags",
+        "empty",
+    ],
 )
 def test_html_structure_is_kept(html, expected):
     assert convert("web_page", html.encode()) == expected
@@ -391,7 +440,7 @@ def test_pdf_right_to_left_ligature_keeps_letter_order():
         ("lam_alef.pdf", "سلام"),
     ],
 )
-def test_sample_is_read_rightly(name, expected):
+def test_sample_keeps_its_meaning(name, expected):
     converters = {"docx": "word", "html": "web_page", "xlsx": "spreadsheet"}
     suffix = name.rpartition(".")[2]
     data = (DOCUMENTS_DIRECTORY / "misread" / name).read_bytes()

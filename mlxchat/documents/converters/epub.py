@@ -1,15 +1,10 @@
 """EPUB books, chapter by chapter in reading order."""
 
-import re
-
 from mlxchat.documents.converters.html_text import convert_to_markdown, parse_html
 from mlxchat.documents.converters.limits import ConversionError, check_text_length
 from mlxchat.documents.converters.omissions import Omissions
 from mlxchat.documents.converters.package import Package, resolve_part_name
 from mlxchat.utils.files import decode_text
-
-# To an HTML parser, <title/> would open an element that holds the rest of the chapter.
-_SELF_CLOSING_TAG = re.compile(r"<(title|script|style|a|span|div|p|td|th)(\s[^<>]*?)?/>")
 
 
 def convert(data: bytes, omissions: Omissions) -> str:
@@ -30,11 +25,9 @@ def convert(data: bytes, omissions: Omissions) -> str:
     chapters, character_count = [], 0
     for name in chapter_names:
         omissions.add("missing chapter", not (xhtml := package.read_part(name)))
-        html = _SELF_CLOSING_TAG.sub(r"<\1\2></\1>", decode_text(xhtml, name))
-        page = parse_html(html, stylesheet)
-        images = page.find_all(["img", "svg"])
-        omissions.add("image", sum(not image.get("alt") for image in images))
-        chapters.append(convert_to_markdown(page, omissions))
+        page = parse_html(decode_text(xhtml, name))
+        omissions.add("image", sum(not image.get("alt") for image in page.iter("img", "svg")))
+        chapters.append(convert_to_markdown(page, omissions, stylesheet))
         character_count += len(chapters[-1])
         check_text_length(character_count)
     return "\n\n".join(filter(None, chapters))

@@ -2,13 +2,13 @@
 
 import re
 
-from bs4 import BeautifulSoup, Tag
-
 from mlxchat.documents.converters.html_text import convert_to_markdown, parse_html
 from mlxchat.documents.converters.omissions import Omissions
+from mlxchat.documents.converters.package import Element
 from mlxchat.utils.files import decode_text
 
 _NAVIGATION_TAGS = frozenset(("nav", "button", "dialog", "footer"))
+_HEADING_TAGS = ("h1", "h2", "h3", "h4", "h5", "h6", "dt", "th")
 _NAVIGATION_ROLES = frozenset(("navigation", "banner", "contentinfo", "search", "dialog"))
 _NAVIGATION_NAME = re.compile(
     r"((site|page|main|top|left|right)[-_]?)?(nav|navbar|navigation|sidebar|footer)"
@@ -22,41 +22,50 @@ _MIN_MAIN_FRACTION = 0.25
 
 def convert(data: bytes, omissions: Omissions) -> str:
     page = parse_html(_read_html(data))
-    title = page.title.get_text(" ", strip=True) if page.title else ""
+    title = " ".join(page.xpath("string(//title[not(ancestor::svg)])").split())
     text = convert_to_markdown(_extract_main_content(page), omissions)
     return text if not text or title in text[:1000] else f"# {title}\n\n{text}"
 
 
-def _extract_main_content(page: BeautifulSoup) -> Tag:
-    for element in page.find_all(_is_navigation):
-        element.extract()
+def _extract_main_content(page: Element) -> Element:
+    for element in list(filter(_is_navigation, page.iter())):
+        element.clear(keep_tail=True)
     page_length = _get_text_length(page)
-    for element in page.find_all(_has_navigation_name):
+    # Only containers, since a cell or a heading may well be named "navigation".
+    for element in list(filter(_has_navigation_name, page.iter("div", "aside", "ul"))):
         if _get_text_length(element) < _MAX_NAVIGATION_FRACTION * page_length:
-            element.extract()
-    main = page.find("main") or page.find(role="main")
-    has_main = main and _get_text_length(main) >= _MIN_MAIN_FRACTION * _get_text_length(page)
-    return main if main and has_main else page
+            element.clear(keep_tail=True)
+    mains: list[Element] = page.xpath("//main[not(@hidden)]") or page.xpath("//*[@role='main']")
+    if mains and _get_text_length(mains[0]) >= _MIN_MAIN_FRACTION * _get_text_length(page):
+        return mains[0]
+    return page
 
 
-def _is_navigation(element: Tag) -> bool:
-    if element.name == "footer" and element.find_parent(["article", "main", "blockquote"]):
+def _is_navigation(element: Element) -> bool:
+    if element.tag == "footer" and _has_ancestor(element, "article", "main", "blockquote"):
         return False
-    return element.name in _NAVIGATION_TAGS or element.get("role") in _NAVIGATION_ROLES
+    if element.tag == "button":  # one that is a whole heading opens a section, or sorts a column
+        for heading in element.iterancestors(*_HEADING_TAGS):
+            return _get_text_length(element) < _get_text_length(heading)
+    return element.tag in _NAVIGATION_TAGS or element.get("role") in _NAVIGATION_ROLES
 
 
-def _has_navigation_name(element: Tag) -> bool:
-    """Only for containers, since a cell or a heading may well be named "navigation"."""
-    if element.name not in ("div", "aside", "ul"):
-        return False
-    names = [*element.get_attribute_list("id"), *element.get_attribute_list("class")]
-    return any(_NAVIGATION_NAME.fullmatch(name.lower()) for name in names) and not (
-        element.find_parent(["table", "pre"]) or element.find("table")
+def _has_navigation_name(element: Element) -> bool:
+    names = f"{element.get('id', '')} {element.get('class', '')}".lower().split()
+    return (
+        any(map(_NAVIGATION_NAME.fullmatch, names))
+        and not _has_ancestor(element, "table", "pre")
+        and element.find(".//table") is None
     )
 
 
-def _get_text_length(element: Tag) -> int:
-    return sum(map(len, element.stripped_strings))
+def _has_ancestor(element: Element, *tags: str) -> bool:
+    return next(element.iterancestors(*tags), None) is not None
+
+
+def _get_text_length(element: Element) -> int:
+    texts = element.xpath(".//text()[not(parent::script or parent::style)]", smart_strings=False)
+    return sum(map(len, map(str.strip, texts)))
 
 
 def _read_html(data: bytes) -> str:
