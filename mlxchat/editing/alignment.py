@@ -1,4 +1,4 @@
-"""Places a block by the lines that it shares with the file."""
+"""Locates a block by the lines that it shares with the file."""
 
 import re
 from collections.abc import Sequence

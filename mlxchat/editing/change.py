@@ -19,8 +19,8 @@ class UnrelatedBlockError(UserError):
     """Nothing ties the block to the file, so it may be an example or a command."""
 
 
-class Placement(NamedTuple):
-    """Where a block goes."""
+class EditPlan(NamedTuple):
+    """The line edits that a block stands for."""
 
     edits: Sequence[LineEdit]
     description: str  # what is replaced: "lines 7-13", "parse"

@@ -1,11 +1,11 @@
-"""Places a block by its functions and types: each replaces the one of its name in the file."""
+"""Locates a block by its functions and types: each replaces the one of its name in the file."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from mlxchat.core.errors import UserError
-from mlxchat.editing.change import Placement, create_ambiguity_error, create_matcher
+from mlxchat.editing.change import EditPlan, create_ambiguity_error, create_matcher
 from mlxchat.editing.indentation import get_indent, shift_lines
 from mlxchat.editing.outline import Kind, Outline, Unit
 from mlxchat.editing.text_file import LineEdit
@@ -52,9 +52,9 @@ class DefinitionMerger:
         has_header_comment = not self._file.code[scope.start] and self._block.code[0]
         return not has_header_comment and self._covers_units(units, self._block.units)
 
-    def merge_definitions(self) -> Placement:
+    def merge_definitions(self) -> EditPlan:
         edits = self._merge_units(self._block.units, self._matches, self._file.units)
-        return Placement(edits, ", ".join(self._replaced_names), self._notes)
+        return EditPlan(edits, ", ".join(self._replaced_names), self._notes)
 
     def _has_matched_child(self, block_unit: Unit, unit: Unit) -> bool:
         """Whether the type is merged member by member, and so may be cut."""

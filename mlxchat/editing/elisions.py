@@ -1,4 +1,4 @@
-"""Recognizes the marks with which a model leaves code out, such as "# ... rest unchanged"."""
+"""Recognizes the placeholders for code that a model omits, such as "# ... rest unchanged"."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import NoReturn
 from mlxchat.core.errors import UserError
 from mlxchat.editing.change import FileChange
 
-_MAX_MARK_LENGTH = 160
+_MAX_PLACEHOLDER_LENGTH = 160
 _COMMENT = re.compile(r"(?:^|\s|\{)(?:#+|//+|/\*+|<!--|--|;+|%|\(\*)\s*[(\[]?\s*(?P<text>.*)")
 _ELLIPSIS = r"(?:\.\.\.|…)"
 _CODE_NOUN = (
@@ -15,7 +15,7 @@ _CODE_NOUN = (
     r"|program|module|lines|routes|handlers|fields|styles|config\w*|settings|tests|parts?|body)"
 )
 # These mean an omission wherever they stand.
-_CERTAIN_MARK = re.compile(
+_CERTAIN_PLACEHOLDER = re.compile(
     rf"{_ELLIPSIS}"
     rf"|(?:the )?(?:rest|remainder) of (?:\S+ ){{0,3}}{_CODE_NOUN}\b\W*(?:\w+\b\W*){{0,5}}$"
     r"|(?:the )?(?:rest|remainder) (?:\w+ )?(?:unchanged|the same)|same as before\W*$"
@@ -25,7 +25,7 @@ _CERTAIN_MARK = re.compile(
     re.IGNORECASE,
 )
 # These may also be ordinary text, so they count only where lines disappear.
-_POSSIBLE_MARK = re.compile(
+_POSSIBLE_PLACEHOLDER = re.compile(
     r"\b(?:unchanged|omitted|as before|as above|the same|no changes?|snip|brevity)\b"
     r"|\b(?:code|logic) (?:goes )?here\b|^(?:etc|keep everything else)\b"
     r"|^\W*(?:keep |your |the )*(?:rest of|existing|original|remaining|previous|same|other) "
@@ -36,35 +36,47 @@ _POSSIBLE_MARK = re.compile(
 )
 _EMPTY_BODY = re.compile(rf"(?:^|[:{{\[(,]\s*){_ELLIPSIS}[\s}}\]),;]*$")
 _OMITTED_KEYS = re.compile(rf'"{_ELLIPSIS}"\s*:')
-_PROSE_MARK = re.compile(rf"(?:[(\[<]\s*{_ELLIPSIS}?|[\"']*{_ELLIPSIS})\s*(?P<text>[^.…].*)")
+_PROSE_PLACEHOLDER = re.compile(rf"(?:[(\[<]\s*{_ELLIPSIS}?|[\"']*{_ELLIPSIS})\s*(?P<text>[^.…].*)")
 
 
-def check_for_marks(block: Sequence[str], file_lines: Sequence[str]) -> None:
+def check_placeholders(block: Sequence[str], file_lines: Sequence[str]) -> None:
     """Raises UserError if a line of `block` that the file does not have stands for omitted code."""
     known_lines, previous = {line.strip() for line in file_lines}, ""
     for line in filter(None, map(str.strip, block)):
-        if line not in known_lines and len(line) <= _MAX_MARK_LENGTH:
-            mark = _COMMENT.search(line) or _PROSE_MARK.match(line)
+        if line not in known_lines and len(line) <= _MAX_PLACEHOLDER_LENGTH:
+            comment = _COMMENT.search(line) or _PROSE_PLACEHOLDER.match(line)
             is_stub = previous.endswith((":", '"""'))  # as in a Python protocol
-            if (mark and _CERTAIN_MARK.match(mark["text"])) or (is_ellipsis(line) and not is_stub):
+            if (comment and _CERTAIN_PLACEHOLDER.match(comment["text"])) or (
+                is_ellipsis(line) and not is_stub
+            ):
                 _raise_error(line)
         previous = line
 
 
 def check_removed_lines(change: FileChange) -> None:
-    """Raises UserError if a possible mark takes the place of code."""
+    """Raises UserError if a possible placeholder replaces code."""
     for start, end, lines in change.edits:
         removed_lines = set(map(str.strip, change.old_lines[start:end]))
         for line in map(str.strip, lines if end > start else ()):
-            comment = _COMMENT.search(line[:_MAX_MARK_LENGTH]) or _PROSE_MARK.match(line)
-            is_shorter = len(lines) < end - start or len(lines) == 1
-            is_mark = comment and (
-                (line not in removed_lines and _CERTAIN_MARK.match(comment["text"]))
-                or (is_shorter and _POSSIBLE_MARK.search(comment["text"]))
+            comment = _COMMENT.search(line[:_MAX_PLACEHOLDER_LENGTH]) or _PROSE_PLACEHOLDER.match(
+                line
             )
-            if is_mark and len(lines) == end - start and _COMMENT.search(change.old_lines[start]):
+            is_shorter = len(lines) < end - start or len(lines) == 1
+            is_placeholder = comment and (
+                (line not in removed_lines and _CERTAIN_PLACEHOLDER.match(comment["text"]))
+                or (is_shorter and _POSSIBLE_PLACEHOLDER.search(comment["text"]))
+            )
+            if (
+                is_placeholder
+                and len(lines) == end - start
+                and _COMMENT.search(change.old_lines[start])
+            ):
                 continue  # a comment was reworded
-            if is_mark or _EMPTY_BODY.search(line[-_MAX_MARK_LENGTH:]) or _OMITTED_KEYS.match(line):
+            if (
+                is_placeholder
+                or _EMPTY_BODY.search(line[-_MAX_PLACEHOLDER_LENGTH:])
+                or _OMITTED_KEYS.match(line)
+            ):
                 _raise_error(line)
 
 

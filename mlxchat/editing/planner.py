@@ -11,17 +11,17 @@ from mlxchat.documents import file_types
 from mlxchat.documents.reader import IndexRange
 from mlxchat.editing import elisions
 from mlxchat.editing.backups import Backup, BackupStore, read_if_exists
+from mlxchat.editing.block_locator import BlockLocator
 from mlxchat.editing.change import (
+    EditPlan,
     FileChange,
-    Placement,
     UnrelatedBlockError,
     create_change,
     format_lines,
 )
+from mlxchat.editing.hunk_locator import HunkLocator
 from mlxchat.editing.indentation import convert_to_tabs, trim_blank_lines
 from mlxchat.editing.patch_parser import Hunk, parse_patch
-from mlxchat.editing.patching import HunkLocator
-from mlxchat.editing.placement import BlockPlacer
 from mlxchat.editing.targets import PATH_COMMENT, Target, TargetFinder, View
 from mlxchat.editing.text_file import LineEdit, TextFile, parse_text_file
 from mlxchat.markup.block_parser import CodeBlock
@@ -78,32 +78,32 @@ class ChangePlanner:
         named_lines = _get_indices(target.span, file, target.name) if target.span else None
         if hunks:
             added_lines = [text for hunk in hunks for tag, text in hunk.lines if tag == "+"]
-            elisions.check_for_marks(added_lines, file.lines)
+            elisions.check_placeholders(added_lines, file.lines)
             locator = HunkLocator(file.lines, target.name, [named_lines] if named_lines else scopes)
-            placement = locator.place_hunks(hunks)
+            plan = locator.locate_hunks(hunks)
         else:
             lines = _clean_block(lines, target, file)
             try:
-                elisions.check_for_marks(lines, file.lines)
+                elisions.check_placeholders(lines, file.lines)
             except UserError as error:
                 if _is_terminal_text(block, lines, file):
                     raise UnrelatedBlockError(str(error)) from error
                 raise
-            placer = BlockPlacer(file.lines, target.name, scopes)
-            placement = (
-                placer.replace_lines(named_lines, lines)
+            locator = BlockLocator(file.lines, target.name, scopes)
+            plan = (
+                locator.replace_lines(named_lines, lines)
                 if named_lines
-                else placer.place_block(lines, block.language)
+                else locator.locate_block(lines, block.language)
             )
-        change = create_change(target.path, target.name, data, file, placement.edits)
+        change = create_change(target.path, target.name, data, file, plan.edits)
         if not change.edits:
             raise UserError(f"{target.name} already has this code.")
         elisions.check_removed_lines(change)
-        is_guess = placement.is_guess or data is None
-        return Proposal(change, _format_question(change, placement), placement.notes, 0, is_guess)
+        is_guess = plan.is_guess or data is None
+        return Proposal(change, _format_question(change, plan), plan.notes, 0, is_guess)
 
     def plan_saving(self, block: CodeBlock, file_argument: str) -> Proposal:
-        """The block as it is, in place of the whole file or of the named lines."""
+        """The block as it is, as a replacement for the whole file or the named lines."""
         target = self._targets.resolve_argument(file_argument)
         path, name, lines = target.path, target.name, block.code.split("\n")
         data = read_if_exists(path)
@@ -223,11 +223,11 @@ def _clean_block(lines: list[str], target: Target, file: TextFile) -> list[str]:
     return convert_to_tabs(lines[indices.start : indices.stop], file.lines)
 
 
-def _format_question(change: FileChange, placement: Placement) -> str:
+def _format_question(change: FileChange, plan: EditPlan) -> str:
     if change.old_data is None:
         return f"Create {change.name}?"
-    if placement.description == "the whole file":
+    if plan.description == "the whole file":
         return f"Replace all of {change.name}?"
-    if placement.description:
-        return f"Replace {placement.description} in {change.name}?"
+    if plan.description:
+        return f"Replace {plan.description} in {change.name}?"
     return f"Change {change.name}?"

@@ -49,10 +49,10 @@ def _format_url(url: "httpx2.URL") -> str:
 
 async def search_web(arguments: Arguments, authorize: Authorize) -> str:
     await authorize(arguments, scope=None, warning="The query goes to DuckDuckGo.")
-    return await asyncio.to_thread(_search, arguments["query"])
+    return await asyncio.to_thread(_run_search, arguments["query"])
 
 
-def _search(query: str) -> str:
+def _run_search(query: str) -> str:
     from ddgs import DDGS
     from ddgs.engines import ENGINES
     from ddgs.exceptions import DDGSException

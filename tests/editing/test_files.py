@@ -273,7 +273,7 @@ def test_a_new_file_may_have_the_name_of_an_attached_one(introduction, expected_
 
 
 @pytest.mark.parametrize(
-    "mark",
+    "placeholder",
     [
         "# your code here",
         "# <existing logic>",
@@ -289,9 +289,11 @@ def test_a_new_file_may_have_the_name_of_an_attached_one(introduction, expected_
         "u = 1\n    v = 2\n    w = 3\n    # ...",
     ],
 )
-def test_a_mark_never_replaces_code(mark):
+def test_a_placeholder_never_replaces_code(placeholder):
     write_files({"a.py": f"def load():\n    a = 1\n    b = 2\n    return a\n\n\n{OLD}# ...\n"})
-    chat = EditingChat("a.py").add_reply(create_fence(f"def load():\n    {mark}\n    return a"))
+    chat = EditingChat("a.py").add_reply(
+        create_fence(f"def load():\n    {placeholder}\n    return a")
+    )
     with pytest.raises(UserError, match="leaves code out"):
         chat.plan_change()
 
@@ -303,7 +305,7 @@ def test_a_mark_never_replaces_code(mark):
         "if x:\n        # ...\n        a = 1\n        b = 2",
     ],
 )
-def test_an_ordinary_or_indented_comment_is_not_a_mark(body):
+def test_an_ordinary_or_indented_comment_is_not_a_placeholder(body):
     write_files({"a.py": "def load():\n    # ...\n    a = 1\n    b = 2\n"})
     EditingChat("a.py").add_reply(create_fence(f"def load():\n    {body}")).apply_change()
     assert Path("a.py").read_text() == f"def load():\n    {body}\n"

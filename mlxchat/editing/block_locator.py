@@ -8,7 +8,7 @@ from pathlib import PurePath
 from mlxchat.core.errors import UserError
 from mlxchat.editing.alignment import Alignment, align_block
 from mlxchat.editing.change import (
-    Placement,
+    EditPlan,
     UnrelatedBlockError,
     create_ambiguity_error,
     format_lines,
@@ -25,7 +25,7 @@ _MAX_UNPRUNED_LINE_COUNT = 1000
 _SHEBANG = re.compile(r"#!.*?\b(python|bash|sh|zsh|ruby|perl|node)")
 
 
-class BlockPlacer:
+class BlockLocator:
     """`scopes` are the lines that the model saw: the whole file, some ranges, or none."""
 
     def __init__(self, lines: Sequence[str], name: str, scopes: Sequence[range]) -> None:
@@ -33,17 +33,17 @@ class BlockPlacer:
         self._all_lines = trim_blank_lines(lines, range(len(lines)))
         self._scopes = [trim_blank_lines(lines, scope) or scope for scope in scopes]
 
-    def place_block(self, block: Sequence[str], language: str) -> Placement:
+    def locate_block(self, block: Sequence[str], language: str) -> EditPlan:
         if not self._all_lines:
-            return Placement([LineEdit(0, len(self._lines), block)], "")
+            return EditPlan([LineEdit(0, len(self._lines), block)], "")
         if scope := next((s for s in self._scopes if self._is_near_copy(s, block)), None):
             return self.replace_lines(scope, block)
         file_language = self._get_file_language() or language
         block_outline = Outline(block, file_language)
         if _may_match_definitions(block_outline) and (
-            placement := self._place_definitions(block_outline, file_language)
+            plan := self._locate_definitions(block_outline, file_language)
         ):
-            return placement
+            return plan
         alignment = self._align_block(block)
         if alignment and alignment.has_equal_line:
             return self.replace_lines(alignment.lines, block)
@@ -51,15 +51,15 @@ class BlockPlacer:
         is_program = any(unit.is_definition for unit in head.iterate_units())
         if alignment and not is_program:
             return self.replace_lines(alignment.lines, block)
-        return self._guess_placement(block, language, is_program)
+        return self._guess_position(block, language, is_program)
 
-    def replace_lines(self, indices: range, block: Sequence[str]) -> Placement:
+    def replace_lines(self, indices: range, block: Sequence[str]) -> EditPlan:
         is_whole = indices.start <= self._all_lines.start and indices.stop >= self._all_lines.stop
         if is_whole and self._all_lines not in self._scopes:
             raise self._create_unseen_error()
         lines = restore_indent(block, self._lines[indices.start : indices.stop])
         description = "the whole file" if is_whole else format_lines(indices)
-        return Placement([LineEdit(indices.start, indices.stop, lines)], description)
+        return EditPlan([LineEdit(indices.start, indices.stop, lines)], description)
 
     def _is_near_copy(self, scope: range, block: Sequence[str]) -> bool:
         lines = self._lines[scope.start : scope.stop]
@@ -67,7 +67,7 @@ class BlockPlacer:
             return False
         return (Counter(lines) & Counter(block)).total() >= _MIN_COPIED_FRACTION * len(lines)
 
-    def _place_definitions(self, outline: Outline, language: str) -> Placement | None:
+    def _locate_definitions(self, outline: Outline, language: str) -> EditPlan | None:
         lines, block, whole_scopes = self._lines, outline.lines, self._scopes
         if len(lines) > max(_MAX_UNPRUNED_LINE_COUNT, 10 * len(block)):
             whole_scopes = [scope for scope in whole_scopes if len(scope) <= 10 * len(block)]
@@ -77,13 +77,13 @@ class BlockPlacer:
             return None
         if scope := next(filter(merger.is_whole_scope, whole_scopes), None):
             return self.replace_lines(scope, block)
-        placement = merger.merge_definitions()
-        is_unchanged = all(self._lines[start:end] == new for start, end, new in placement.edits)
-        if is_unchanged and len(placement.edits) > 1 and len(self._scopes) == 1:
+        plan = merger.merge_definitions()
+        is_unchanged = all(self._lines[start:end] == new for start, end, new in plan.edits)
+        if is_unchanged and len(plan.edits) > 1 and len(self._scopes) == 1:
             [scope] = self._scopes
             if len(scope) > len(block) >= len(scope) / 2:  # its only change is what it lacks
                 return self.replace_lines(scope, block)._replace(is_guess=True)
-        return placement
+        return plan
 
     def _get_file_language(self) -> str:
         shebang = _SHEBANG.match(self._lines[0])
@@ -108,7 +108,7 @@ class BlockPlacer:
             raise create_ambiguity_error("the block", self._name, indices)
         return best[0] if best else None
 
-    def _guess_placement(self, block: Sequence[str], language: str, is_program: bool) -> Placement:
+    def _guess_position(self, block: Sequence[str], language: str, is_program: bool) -> EditPlan:
         """A block with nothing in common may be a rewrite of what was attached."""
         file_name = PurePath(self._name).name
         is_prose = self._get_file_language() in ("", "text", "markdown")

@@ -1,10 +1,10 @@
-"""Places the hunks of a patch by their text. Line numbers only choose between equal positions."""
+"""Locates the hunks of a patch by their text. Line numbers only choose between equal positions."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 from mlxchat.core.errors import UserError
-from mlxchat.editing.change import Placement, create_ambiguity_error
+from mlxchat.editing.change import EditPlan, create_ambiguity_error
 from mlxchat.editing.indentation import convert_to_tabs, get_indent, shift_lines
 from mlxchat.editing.patch_parser import Hunk
 from mlxchat.editing.text_file import LineEdit
@@ -23,14 +23,14 @@ class HunkLocator:
         for position, text in enumerate(self._texts):
             self._positions_by_text[text].append(position)
 
-    def place_hunks(self, hunks: Sequence[Hunk]) -> Placement:
+    def locate_hunks(self, hunks: Sequence[Hunk]) -> EditPlan:
         edits: list[LineEdit] = []
         for number, hunk in enumerate(hunks, 1):
             subject = f"change {number} of {len(hunks)}" if hunks[1:] else "the change"
-            edits += self._place_hunk(hunk, subject, edits[-1].end if edits else 0)
-        return Placement(edits, "")
+            edits += self._locate_hunk(hunk, subject, edits[-1].end if edits else 0)
+        return EditPlan(edits, "")
 
-    def _place_hunk(self, hunk: Hunk, subject: str, previous_end: int) -> list[LineEdit]:
+    def _locate_hunk(self, hunk: Hunk, subject: str, previous_end: int) -> list[LineEdit]:
         if not any(tag != "+" and text.strip() for tag, text in hunk.lines):
             if self._texts:
                 raise UserError(
@@ -47,7 +47,7 @@ class HunkLocator:
                     raise create_ambiguity_error(subject, self._name, [m[0] for m in indices])
                 return self._create_edits(tagged_lines, indices[0])
             if not any(tag == "-" and text.strip() for tag, text in hunk.lines):
-                break  # context is all that places an insertion
+                break  # context is all that locates an insertion
         old_texts = [text.strip() for tag, text in hunk.lines if tag != "+" and text.strip()]
         new_lines = [text for tag, text in hunk.lines if tag != "-" and text.strip()]
         if len(new_lines) > 1 and self._find_matches(new_lines):

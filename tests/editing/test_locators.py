@@ -160,7 +160,7 @@ class Case(NamedTuple):
     language: str = ""
 
 
-def change(text, replacements):
+def apply_replacements(text, replacements):
     for old, new in replacements.items():
         assert text.count(old) == 1
         text = text.replace(old, new)
@@ -172,10 +172,10 @@ def create_patch_case(attached, text, patch, replacements):
 
 
 CASES = {
-    "whole program": Case("a.py", PYTHON, change(PYTHON, {"+= factor": "*= factor"})),
+    "whole program": Case("a.py", PYTHON, apply_replacements(PYTHON, {"+= factor": "*= factor"})),
     "whole program without an import": Case("a.py", SMALL, SMALL.removeprefix("import os\n")),
     "whole program without a function": Case(
-        "a.py", HELPERS, change(HELPERS, {"def second():\n    return 2\n\n\n": ""})
+        "a.py", HELPERS, apply_replacements(HELPERS, {"def second():\n    return 2\n\n\n": ""})
     ),
     "whole program without its last function": Case(
         "a.py", HELPERS, HELPERS.partition("\n\ndef third")[0]
@@ -183,7 +183,9 @@ CASES = {
     "whole program with a new guard": Case(
         "a.py", SMALL, SMALL + '\n\nif __name__ == "__main__":\n    main()\n'
     ),
-    "whole script": Case("a.py", SCRIPT, change(SCRIPT, {"step 1'": "go'", "step 40": "end"})),
+    "whole script": Case(
+        "a.py", SCRIPT, apply_replacements(SCRIPT, {"step 1'": "go'", "step 40": "end"})
+    ),
     "whole translation": Case("a.txt", "Hello.\nGoodbye.\n", "你好。\n再见。\n"),
     "whole JSON": Case("a.json", '{"a": 1, "b": 2}\n', '{\n  "a": 1,\n  "b": 3\n}\n', None, "json"),
     "function": Case(
@@ -358,13 +360,13 @@ CASES = {
     "diff with an invented context line": create_patch_case(
         "a.py", PYTHON, "@@ -5 +5 @@\n # Limits\n-LIMIT = 10\n+LIMIT = 20", {"= 10": "= 20"}
     ),
-    "diff placed by its section": create_patch_case(
+    "diff located by its section": create_patch_case(
         "a.go",
         GO,
         '@@ -1,1 +1,1 @@ func (d Dog) Speak()\n-    return "woof"\n+    return "bark"',
         {'Dog) Speak() string {\n\treturn "woof"': 'Dog) Speak() string {\n\treturn "bark"'},
     ),
-    "diff placed by a right line number": create_patch_case(
+    "diff located by a right line number": create_patch_case(
         "a.css",
         CSS,
         "@@ -6 +6 @@\n-  margin: 0;\n+  margin: 4px;",
@@ -405,7 +407,9 @@ def test_block_gives_the_expected_file_and_undo_restores_it(name):
     attached, text, block, replacements, language = CASES[name]
     chat, path = create_chat(attached, text, block, language), Path(attached.partition(":")[0])
     chat.apply_change()
-    assert path.read_text() == (block if replacements is None else change(text, replacements))
+    assert path.read_text() == (
+        block if replacements is None else apply_replacements(text, replacements)
+    )
     chat.undo_change()
     assert path.read_text() == text
 
@@ -423,8 +427,8 @@ REFUSALS = {
     "deleting diff": (HELPERS, "--- a/a.py\n+++ /dev/null\n@@ -1 +0,0 @@\n-x", "deletes a.py"),
     "same code": (HELPERS, "def second():\n    return 2", "already has this code"),
     **{
-        mark: (HELPERS, f"def first():\n    return 0\n\n{mark}", "leaves code out")
-        for mark in [
+        placeholder: (HELPERS, f"def first():\n    return 0\n\n{placeholder}", "leaves code out")
+        for placeholder in [
             "# ... rest unchanged",
             "# … rest of the file",
             "...",
@@ -471,7 +475,10 @@ def test_a_large_file_gives_the_same_result_as_a_small_one(name, text, filler):
     padding = "".join(filler.format(number) for number in range(100))
     case = CASES["method in a class that shows no other" if name == "a.py" else "JavaScript method"]
     create_chat(name, f"{padding}{text}\n{padding}", case.block).apply_change()
-    assert Path(name).read_text() == f"{padding}{change(text, case.replacements)}\n{padding}"
+    assert (
+        Path(name).read_text()
+        == f"{padding}{apply_replacements(text, case.replacements)}\n{padding}"
+    )
 
 
 def test_left_out_example_is_reported():
