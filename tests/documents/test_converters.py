@@ -8,7 +8,14 @@ import pytest
 from mlxchat.documents.converters import limits
 from mlxchat.documents.converters.limits import ConversionError
 from mlxchat.documents.converters.tex_fonts import decode_glyph
-from tests.support.documents import convert, create_docx, create_ods, create_pdf, create_xlsx
+from tests.support.documents import (
+    convert,
+    convert_with_note,
+    create_docx,
+    create_ods,
+    create_pdf,
+    create_xlsx,
+)
 from tests.support.recorded import DOCUMENTS_DIRECTORY, needs_documents
 
 SAVED_PAGE = """<!DOCTYPE html><html><head><title>Primes</title><style>p {color: red}</style>
@@ -175,6 +182,12 @@ def test_notebook_gives_source_and_text_outputs():
         "[Cell 1: markdown]\n![a](data:…)\n\n[Cell 2: code]\nx = 1\nplot(x)\n\n"
         "[Output of cell 2]\n100%\n<Figure>\n[image left out]\nValueError: x"
     )
+
+
+def test_notebook_names_an_output_that_has_no_text_form():
+    cell = {"cell_type": "code", "outputs": [{"data": {"application/vnd.plotly.v1+json": {}}}]}
+    _, note = convert_with_note("notebook", json.dumps({"cells": [cell]}).encode())
+    assert note == "without 1 non-text output"
 
 
 @pytest.mark.parametrize(

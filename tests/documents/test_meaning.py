@@ -39,6 +39,13 @@ def create_word_run(text, properties=""):
     return f'<w:r><w:rPr>{properties}</w:rPr><w:t xml:space="preserve">{text}</w:t></w:r>'
 
 
+def create_word_field(instruction):
+    return (
+        f'<w:r><w:fldChar w:fldCharType="begin"/></w:r><w:r><w:instrText>{instruction}'
+        '</w:instrText></w:r><w:r><w:fldChar w:fldCharType="end"/></w:r>'
+    )
+
+
 def create_word_paragraphs(*paragraphs, **parts):
     return create_docx("</w:p><w:p>".join(paragraphs), **parts)
 
@@ -182,6 +189,15 @@ def test_word_lists_keep_their_numbers_and_checkboxes():
     ("xml", "expected_text", "expected_note"),
     [
         ('<w:r><w:sym w:font="Symbol" w:char="F0B3"/><w:t>3</w:t></w:r>', "≥3", ""),
+        (
+            '<w:r><w:rPr><w:rFonts w:ascii="Symbol"/></w:rPr>'
+            '<w:sym w:font="Symbol" w:char="F0B8"/></w:r>',
+            "÷",
+            "",
+        ),
+        (r'<w:fldSimple w:instr="SYMBOL 109 \f Symbol"/>' + create_word_run("g"), "μg", ""),
+        (create_word_field(r'SYMBOL 0xB3 \f "Symbol" \s 12') + create_word_run("3"), "≥3", ""),
+        (create_word_field(r"EQ \f(1,2)") + create_word_run("g"), "g", "without 1 equation"),
         ("<w:r><w:t>3</w:t><w:noBreakHyphen/><w:t>5</w:t></w:r>", "3-5", ""),
         (create_word_run("2") + create_word_run("8", '<w:position w:val="8"/>'), "2^{8}", ""),
         (create_word_run(r"a_b [x] \ &lt;i&gt; *"), r"a_b [x] \ <i> *", ""),
@@ -204,7 +220,19 @@ def test_word_lists_keep_their_numbers_and_checkboxes():
             "without hidden text, 1 tracked deletion",
         ),
     ],
-    ids=["symbol", "hyphen", "raised", "no escapes", "checkbox", "ruby", "deleted and hidden"],
+    ids=[
+        "symbol",
+        "symbol in symbol font",
+        "simple symbol field",
+        "symbol field",
+        "equation field",
+        "hyphen",
+        "raised",
+        "no escapes",
+        "checkbox",
+        "ruby",
+        "deleted and hidden",
+    ],
 )
 def test_word_inline_content_is_kept_or_named(xml, expected_text, expected_note):
     assert convert_with_note("word", create_docx(xml)) == (expected_text, expected_note)
@@ -221,12 +249,63 @@ def test_word_inline_content_is_kept_or_named(xml, expected_text, expected_note)
             "without page headers and footers",
         ),
         (r"{\super\up0 \u8722?3}质数", "^{−3}质数", ""),
+        (r"10{\super\endash 3} it\rquote s{\v\emdash}", "10^{–3} it’s", "without hidden text"),
+        (
+            r"{\fonttbl{\f0 Arial;}{\f3\fcharset2 Symbol;}}\f0 5 "
+            r'{\field{\*\fldinst SYMBOL 109 \\f "Symbol" \\s 12}{\fldrslt\f3\fs24}}g '
+            r'{\f3{\field{\*\fldinst SYMBOL 184 \\f "Symbol"}{\fldrslt\f3}}}',
+            "5 μg ÷",
+            "",
+        ),
     ],
-    ids=["footnote", "deleted and hidden", "comment", "unicode"],
+    ids=[
+        "footnote",
+        "deleted and hidden",
+        "comment",
+        "unicode",
+        "named characters",
+        "symbol field",
+    ],
 )
 def test_rtf_inline_content_is_kept_or_named(source, expected_text, expected_note):
     data = f"{{\\rtf1\\ansi {source}}}".encode()
     assert convert_with_note("rtf", data) == (expected_text, expected_note)
+
+
+def test_word_header_and_comment_keep_struck_text():
+    paragraph = f"<w:p>{create_word_run('not', '<w:strike/>')}{create_word_run(' due')}</w:p>"
+    data = create_docx(
+        '<w:r><w:t>a</w:t><w:commentReference w:id="1"/></w:r>',
+        comments=f'<w:comment w:id="1" w:author="A">{paragraph}</w:comment>',
+        header1=paragraph,
+    )
+    assert convert("word", data) == "[Page header] ~~not~~ due\n\na [Comment by A: ~~not~~ due]"
+
+
+def test_opendocument_comment_keeps_numbers_apart():
+    comment = "<text:p>5<text:tab/>10<text:line-break/>2<text:s/>3</text:p>"
+    body = f"<text:p><office:annotation>{comment}</office:annotation></text:p>"
+    assert convert("opendocument", create_opendocument("text", body)).endswith(": 5 10 2 3]")
+
+
+def test_workbook_keeps_every_digit_of_an_identifier():
+    data = create_xlsx(S="<row><c><v>4111111111111112</v></c></row>")
+    assert convert("spreadsheet", data) == "## S\n4111111111111112"
+
+
+@pytest.mark.parametrize(
+    ("template", "encoding"),
+    [
+        ('<meta charset="ISO-8859-7">\n<p>{}', "iso-8859-7"),
+        ('<meta http-equiv=Content-Type content="text/html; charset=windows-1253">\n{}', "cp1253"),
+        ("Content-Type: text/html; charset=iso-8859-7\n\n<p>{}", "iso-8859-7"),
+        ('<meta charset="iso-8859-7">\n<p>{}', "utf-8"),
+        ('<meta charset="unknown">\n<p>{}', "utf-8"),
+    ],
+    ids=["charset", "http-equiv", "mhtml", "saved as UTF-8", "unknown charset"],
+)
+def test_html_is_decoded_with_its_declared_charset(template, encoding):
+    assert convert("web_page", template.format("5 μg").encode(encoding)) == "5 μg"
 
 
 def test_slides_keep_their_numbers_when_one_is_hidden():

@@ -54,4 +54,6 @@ def _format_output(output: _Output, omissions: Omissions) -> str:
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip().split("\n")]
     if any(key.startswith("image/") for key in output.data):
         lines.append(omissions.add_image())
+    elif output.data and output.data.keys().isdisjoint(_TEXT_TYPES):
+        omissions.add("non-text output")
     return _ANSI_COLOR.sub("", "\n".join(lines)).strip("\n")

@@ -50,7 +50,7 @@ def rewrite_content(package: Package, omissions: Omissions) -> Element:
     for annotation in content.findall(".//{*}annotation[{*}p]"):
         parent = annotation.getparent()
         if parent is not None and get_local_name(parent) in _INLINE_TAGS:
-            text = " ".join("".join(p.itertext()) for p in annotation.iter("{*}p"))
+            text = " ".join(map(_read_paragraph, annotation.iter("{*}p")))
             author = annotation.findtext("{*}creator", "")
             replace_with_text(annotation, f" [Comment by {author}: {text}] ")
         else:
@@ -187,9 +187,15 @@ def _rewrite_form_fields(content: Element, omissions: Omissions) -> None:
     omissions.add("form field", len(content.findall(".//{*}control")))
 
 
+def _read_paragraph(paragraph: Element) -> str:
+    for space in paragraph.iter("{*}s", "{*}tab", "{*}line-break"):
+        space.text = " "
+    return "".join(paragraph.itertext())
+
+
 def _read_margin_text(package: Package, kind: str) -> str:
     return "\n".join(
-        "".join(paragraph.itertext())
+        _read_paragraph(paragraph)
         for margin in package.parse_part("styles.xml").iterfind(".//{*}master-page/*")
         if get_local_name(margin).startswith(kind)
         for paragraph in margin.iter("{*}p", "{*}h")

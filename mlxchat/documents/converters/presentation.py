@@ -50,13 +50,9 @@ def _rewrite_runs(root: Element) -> None:
     for properties in root.iterfind(".//{*}r/{*}rPr"):
         if (text_element := next(properties.itersiblings("{*}t"), None)) is not None:
             text = text_element.text or ""
-            # The symbol font applies only to the private use area.
-            is_private_use = any("\uf000" <= character <= "\uf0ff" for character in text)
-            symbol_font_name = get_attribute(properties.find("{*}sym"), "typeface")
-            if is_private_use:
-                text = "".join(
-                    decode_symbols(c, symbol_font_name) if c >= "\uf000" else c for c in text
-                )
+            if font_name := get_attribute(properties.find("{*}sym"), "typeface"):
+                # That font applies only to the private use area.
+                text = "".join(decode_symbols(c, font_name) if c >= "\uf000" else c for c in text)
             text_element.text = TextStyle(
                 script=get_script(float(properties.get("baseline", "0").rstrip("%"))),
                 font_name=get_attribute(properties.find("{*}latin"), "typeface"),

@@ -8,7 +8,12 @@ from typing import Literal
 
 from mlxchat.documents.converters.document_model import convert_to_markdown
 from mlxchat.documents.converters.omissions import Omissions
-from mlxchat.documents.converters.symbol_fonts import CHECKBOXES, decode_symbols, is_symbol_font
+from mlxchat.documents.converters.symbol_fonts import (
+    CHECKBOXES,
+    decode_symbol_field,
+    decode_symbols,
+    is_symbol_font,
+)
 from mlxchat.documents.converters.text_style import TextStyle, get_script
 
 _TOKEN = re.compile(
@@ -21,6 +26,14 @@ _ESCAPE = re.compile(r"\\u(-?\d+) ?(?:\\'\w\w|\?)?|\\'(\w\w)|\\(.)|[\r\n]")
 _METADATA_WORDS = frozenset(("fonttbl", "colortbl", "stylesheet", "info", "pict", "fldinst"))
 # Destinations that may be marked optional, and hold text.
 _TEXT_WORDS = frozenset(("footnote", "shpinst", "shptxt"))
+_CHARACTERS_BY_WORD = {
+    **{"endash": "–", "emdash": "—", "bullet": "•"},
+    **{"lquote": "‘", "rquote": "’", "ldblquote": "“", "rdblquote": "”"},
+}
+# Word saves an inserted symbol as a field whose result is empty.
+_FIELD_WITHOUT_RESULT = re.compile(
+    r"\{\\field\s*\{\\\*\\fldinst([^{}]{0,200})\}\s*\{\\fldrslt(?:\\[a-z]+\d*|\s)*+\}\s*\}"
+)
 _MIN_SHIFT_HALF_POINTS = 4
 _OMITTED_FIELDS = {"FORMCHECKBOX": "form field", "FORMDROPDOWN": "form field", "EQ": "equation"}
 
@@ -38,11 +51,18 @@ def convert(data: bytes, omissions: Omissions) -> str:
     source = data.rstrip(b"\0").decode("latin-1")  # Word and WordPad end the file with a NUL byte
     with suppress(UnicodeDecodeError):  # scripts write UTF-8, which the format does not have
         source = re.sub(r"[^\0-\x7f]+", lambda match: _encode(match[0]), data.decode())
+    source = _FIELD_WITHOUT_RESULT.sub(_replace_symbol_field, source)
     for field_type in re.findall(r"\\fldinst[^A-Z}]{0,200}([A-Z]+)", source):
         if noun := _OMITTED_FIELDS.get(field_type):
             omissions.add(noun)
     rewritten = _Rewriter(source, omissions).rewrite_source()
     return convert_to_markdown(rewritten.encode("latin-1"), "rtf", omissions)
+
+
+def _replace_symbol_field(match: re.Match[str]) -> str:
+    symbol = decode_symbol_field(_decode(match[1]))
+    # No font has this number, so the decoded symbol is not decoded again.
+    return f"{{\\f-1{_encode(symbol)}}}" if symbol else match[0]
 
 
 class _Rewriter:
@@ -68,6 +88,8 @@ class _Rewriter:
         group = self._groups[-1]
         if token["text"]:
             return self._rewrite_text(token[0], group)
+        if group.content == "text" and (character := _CHARACTERS_BY_WORD.get(token["word"])):
+            return f"{{\\uc0 {self._rewrite_text(_escape(character), group)}}}"
         if token["word"]:
             return self._apply_word(token, group) or token[0]
         if token[0] == "{":
@@ -142,5 +164,9 @@ def _decode(text: str) -> str:
 
 
 def _encode(text: str) -> str:
+    return f"{{\\uc0{_escape(text)}}}" if text else ""
+
+
+def _escape(text: str) -> str:
     code_units = memoryview(text.encode("utf-16", "surrogatepass")).cast("h")[1:]
-    return "{\\uc0" + "".join(f"\\u{unit} " for unit in code_units) + "}" if text else ""
+    return "".join(f"\\u{unit} " for unit in code_units)

@@ -62,7 +62,8 @@ def convert(data: bytes, omissions: Omissions) -> str:
 
 def _format_cell(cell: object) -> str:
     if isinstance(cell, float):
-        return f"{cell:.15g}"  # Excel's own precision
+        # Excel's own precision is 15 digits, but an identifier that a script wrote may have 16.
+        return f"{cell:.16g}" if cell.is_integer() else f"{cell:.15g}"
     if isinstance(cell, datetime) and cell.year == 1900:  # a time of over 24 hours
         cell -= _EXCEL_EPOCH
     elif isinstance(cell, str) and (match := _ISO_DURATION.fullmatch(cell)):

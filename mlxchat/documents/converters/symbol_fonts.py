@@ -6,6 +6,7 @@ from functools import cache
 CHECKBOXES = frozenset("☐☑☒□▢❏❑✅")
 
 _PRIVATE_USE_OFFSET = 0xF000  # Word saves such a font's codes there
+_SYMBOL_FIELD = re.compile(r"\s*(?i:SYMBOL)\s+(0x[0-9a-fA-F]{2,4}|\d{2,5})")
 _SYMBOL_FROM_0X20 = (
     " !∀#∃%&∋()∗+,−./0123456789:;<=>?≅ΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖ[∴]⊥_"
     "‾αβχδεϕγηιφκλμνοπθρστυϖωξψζ{|}∼"
@@ -35,6 +36,15 @@ def decode_symbols(text: str, font_name: str) -> str:
     """A symbol that no table has becomes U+FFFD, never the letter at its code."""
     table = _get_translation_table(font_name)
     return text.translate(table) if table else text
+
+
+def decode_symbol_field(instruction: str) -> str:
+    r"""The character of a Word field such as `SYMBOL 109 \f "Symbol"`, and "" for other fields."""
+    if not (match := _SYMBOL_FIELD.match(instruction)):
+        return ""
+    font = re.search(r'\\f\s*("[^"]*"|\w+)', instruction)
+    code = int(match[1], 16 if "x" in match[1] else 10)
+    return decode_symbols(chr(code), font[1]) if font else "\ufffd"
 
 
 def is_symbol_font(font_name: str) -> bool:

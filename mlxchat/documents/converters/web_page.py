@@ -1,6 +1,7 @@
 """Web pages: HTML, MHTML and Safari's web archives."""
 
 import re
+from contextlib import suppress
 
 from mlxchat.documents.converters.html_text import convert_to_markdown, parse_html
 from mlxchat.documents.converters.omissions import Omissions
@@ -15,6 +16,7 @@ _NAVIGATION_NAME = re.compile(
     r"|breadcrumbs?|cookie[-_]?(banner|bar|consent|notice)|ads?|advert(isement)?|newsletter"
     r"|(social|share)[-_](buttons|links|share)|related[-_](articles|posts)"
 )
+_META_CHARSET = re.compile(rb"<meta\s[^<>]*?charset\s*=\s*[\"']?([\w-]+)", re.IGNORECASE)
 # An element with more of the page's text is content, whatever its class says.
 _MAX_NAVIGATION_FRACTION = 0.4
 _MIN_MAIN_FRACTION = 0.25
@@ -69,6 +71,7 @@ def _get_text_length(element: Element) -> int:
 
 
 def _read_html(data: bytes) -> str:
+    charset = None
     if data.startswith(b"bplist"):
         import plistlib
 
@@ -79,5 +82,12 @@ def _read_html(data: bytes) -> str:
         # A trailing space would hide the name of a transfer encoding.
         parts = email.message_from_bytes(re.sub(rb"(?<![ \t])[ \t]++(?=\r?\n)", b"", data)).walk()
         part = next(part for part in parts if part.get_content_type() == "text/html")
-        data = bytes(part.get_payload(decode=True))
+        data, charset = bytes(part.get_payload(decode=True)), part.get_content_charset()
+    if not charset and (match := _META_CHARSET.search(data)):
+        charset = match[1].decode().lower()
+    # Valid UTF-8 wins, and Latin-1 is often a default that the page does not follow.
+    if charset and not charset.startswith("utf") and charset != "iso-8859-1":
+        for encoding in ("utf-8-sig", charset):
+            with suppress(LookupError, UnicodeError):
+                return data.decode(encoding)
     return decode_text(data, "The page")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import chain
 
 from mlxchat.documents.converters.document_model import convert_to_markdown
 from mlxchat.documents.converters.markdown import format_margin_lines
@@ -17,7 +18,11 @@ from mlxchat.documents.converters.package import (
     is_enabled,
     replace_with_text,
 )
-from mlxchat.documents.converters.symbol_fonts import CHECKBOXES, decode_symbols
+from mlxchat.documents.converters.symbol_fonts import (
+    CHECKBOXES,
+    decode_symbol_field,
+    decode_symbols,
+)
 from mlxchat.documents.converters.text_style import SCRIPTS_BY_ALIGNMENT, TextStyle, get_script
 
 _SEPARATORS_BY_TAG = {"p": "\n", "br": " ", "tab": " ", "ptab": " "}
@@ -30,8 +35,9 @@ def convert(data: bytes, omissions: Omissions) -> str:
     package = Package(data)
     main_name = package.find_related_part("", "officeDocument", "word/document.xml")
     rewriter = _PartRewriter(package, main_name, omissions)
-    names = sorted({main_name, *filter(_TEXT_PART.fullmatch, package.names)})
-    for name in sorted(names, key=lambda name: "comments" not in name):
+    names = {main_name, *filter(_TEXT_PART.fullmatch, package.names)}
+    # Comments come first, since their text is copied into the other parts.
+    for name in sorted(names, key=lambda name: ("comments" not in name, name)):
         rewriter.rewrite_part(package.parse_part(name))
     header, footer = (_read_header_or_footer(package, kind) for kind in ("header", "footer"))
     body = convert_to_markdown(package.repack(), "docx", omissions)
@@ -46,6 +52,7 @@ class _PartRewriter:
             return {get_attribute(element, key): element for element in elements}
 
         self._omissions = omissions
+        self._decoded_elements: set[Element] = set()  # the run's font does not apply to these
         self._styles = index_elements("styles", "style", "styleId")
         self._comments = index_elements("comments", "comment", "id")
         self._lists = index_elements("numbering", "num", "numId")
@@ -69,12 +76,22 @@ class _PartRewriter:
         self._omissions.add("embedded document", len(find_all("altChunk")))
         for element in find_all("sym", "noBreakHyphen", "ruby", "commentReference"):
             self._replace_with_run_text(element)
+        for field in find_all("instrText", "fldSimple"):
+            self._rewrite_field(field)
         for field in find_all("ffData"):
             run = next(field.iterancestors(f"{namespace}r"))
             if value := _read_form_field(field):
                 run.addprevious(_create_run(run, value))
         for paragraph in find_all("p"):
             self._rewrite_paragraph(paragraph, namespace)
+
+    def _rewrite_field(self, field: Element) -> None:
+        """SYMBOL and EQ fields have no saved result."""
+        instruction = get_attribute(field, "instr", field.text or "")
+        self._omissions.add("equation", instruction.split()[:1] == ["EQ"])
+        if symbol := decode_symbol_field(instruction):
+            anchor = field if get_local_name(field) == "fldSimple" else _find_field_start(field)
+            anchor.addprevious(_create_run(anchor, symbol))
 
     def _replace_with_run_text(self, element: Element) -> None:
         match get_local_name(element):
@@ -94,7 +111,8 @@ class _PartRewriter:
                 return
             case _:
                 text = "-"
-        element.addprevious(create_element(element, "t", text=text))
+        element.addprevious(text_element := create_element(element, "t", text=text))
+        self._decoded_elements.add(text_element)
         replace_with_text(element)
 
     def _rewrite_paragraph(self, paragraph: Element, namespace: str) -> None:
@@ -127,7 +145,8 @@ class _PartRewriter:
             for element in text_elements:
                 if style.is_hidden and (element.text or "").strip():
                     self._omissions.add_feature("hidden text")
-                element.text = style.mark_text(element.text or "")
+                font_name = "" if element in self._decoded_elements else style.font_name
+                element.text = style._replace(font_name=font_name).mark_text(element.text or "")
 
     def _iterate_styles(self, style_id: str | None) -> Iterator[Element]:
         """The style, and then those that it is based on."""
@@ -173,6 +192,13 @@ def _create_run(sibling: Element, text: str) -> Element:
     return create_element(sibling, "r", text_element)
 
 
+def _find_field_start(instruction: Element) -> Element:
+    """The run that opens the field. Text after that run would be part of the instruction."""
+    run = next(instruction.iterancestors("{*}r"))
+    runs = chain([run], run.itersiblings(preceding=True))
+    return next((other for other in runs if other.find("{*}fldChar") is not None), run)
+
+
 def _read_form_field(field: Element) -> str:
     """The state of a check box or a drop-down list, which is not saved as text."""
     if get_property(field, "checkBox") is not None:
@@ -186,10 +212,16 @@ def _read_form_field(field: Element) -> str:
 
 def _read_text(parent: Element, path: str = ".") -> str:
     return "".join(
-        element.text or "" if tag == "t" else _SEPARATORS_BY_TAG.get(tag, "")
+        _mark_struck_text(element) if tag == "t" else _SEPARATORS_BY_TAG.get(tag, "")
         for element in parent.iterfind(f"{path}//*")
         for tag in [get_local_name(element)]
     )
+
+
+def _mark_struck_text(element: Element) -> str:
+    run = next(element.iterancestors())
+    is_struck = any(is_enabled(get_property(run, f"rPr/{tag}")) for tag in ("strike", "dstrike"))
+    return TextStyle(is_struck=is_struck).mark_text(element.text or "")
 
 
 def _read_header_or_footer(package: Package, kind: str) -> str:
