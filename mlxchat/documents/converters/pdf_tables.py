@@ -57,14 +57,14 @@ def _split_blocks(lines: Sequence[Line]) -> Iterator[Sequence[Line]]:
     while start < len(lines):
         end = start + 1
         top = bottom = lines[start].y
-        fullest = lines[start]
+        longest_row = lines[start]
         while end < len(lines) and not _is_prose(lines[start], lines[start]):
             line = lines[end]
             margin = _MAX_ROW_GAP_EMS * line.font_size
-            if _is_prose(line, fullest) or not bottom - margin < line.y < top + margin:
+            if _is_prose(line, longest_row) or not bottom - margin < line.y < top + margin:
                 break
             top, bottom, end = max(top, line.y), min(bottom, line.y), end + 1
-            fullest = max(fullest, line, key=lambda line: len(line.cells))
+            longest_row = max(longest_row, line, key=lambda line: len(line.cells))
         yield from _trim_block(lines[start:end]) if end - start > 1 else [lines[start:end]]
         start = end
 
@@ -139,7 +139,7 @@ def _has_table_shape(rows: list[Line], column_count: int) -> bool:
 
 
 def _find_columns(rows: list[Line]) -> list[Cell]:
-    """The fullest rows come first, so that a cell across two columns does not join them."""
+    """Rows with more cells come first, so that a cell across two columns does not join them."""
     columns: list[Cell] = []
     for row in sorted(rows, key=lambda row: -len(row.cells)):
         for cell in row.cells:
