@@ -24,9 +24,6 @@ class FileIndex:
         )
         self._path_chunks = self._create_chunks(self._paths)
 
-    def __len__(self) -> int:
-        return len(self._paths)
-
     def search(self, query: str, limit: int = 20) -> list[str]:
         """The paths that hold the characters of `query` in order, best match first."""
         query = normalize_file_name(query[:_MAX_QUERY_LENGTH]).removeprefix("./")
