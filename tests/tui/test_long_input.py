@@ -97,6 +97,18 @@ async def test_summary_is_requested_shown_corrected_and_left_by_an_edit(open_rem
         await window.wait_for_no_text("Summary of the chat")
 
 
+async def test_the_editor_shows_the_end_of_a_long_summary(open_remote_window, server):
+    server.enqueue(Reply("Noted."), Reply("A fact.\n" * 40 + "The last fact."))
+    async with open_remote_window() as window:
+        await window.send_message("My dog is Waffles.")
+        window.submit_line("/compact")
+        await window.wait_for_text("A summary now stands for 1 turn.")
+        window.submit_line("/summary")
+        await window.wait_for_dialog("Summary")
+        window.press_keys("!")
+        await window.wait_for_text("in place of the earlier turns", "The last fact.!")
+
+
 async def test_server_gets_no_request_until_a_message_is_sent(
     open_remote_window, server, long_chat
 ):

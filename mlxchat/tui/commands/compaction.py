@@ -27,7 +27,7 @@ async def edit_summary(context: CommandContext, argument: str) -> None:
         raise UserError("This chat has no summary yet. /compact writes one.")
     context.session.cancel_compaction()  # it would extend the text that is about to change
     old_text = chat.summaries[message.id].text
-    description = "The model reads this in place of the turns above it. Ctrl+J starts a new line."
+    description = "The model reads this in place of the earlier turns. Ctrl+J adds a line."
     text = await TextDialog("Summary", old_text, description).run_modal(context.app)
     if text == "":
         raise UserError("A summary cannot be empty, so it was not changed.")

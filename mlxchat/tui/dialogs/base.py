@@ -59,10 +59,15 @@ class Dialog(ModalScreen[None], Generic[ResultType]):
         OptionList {
             text-wrap: nowrap;
             text-overflow: ellipsis;
+        }
+
+        OptionList, OptionList:focus {
+            background-tint: transparent;
 
             & > .option-list--option-highlighted {
                 background: $primary 30%;
                 color: $foreground;
+                text-style: none;
             }
         }
     }
@@ -111,8 +116,10 @@ class ConfirmDialog(Dialog[bool]):
 class TextDialog(Dialog[str]):
     def __init__(self, title: str, initial_text: str, description: str = "") -> None:
         self._text_input, self._initial_text = TextInput(), initial_text
-        children: list[Widget] = [create_description(description)] if description else []
-        super().__init__(title, "Enter save · Esc cancel", *children, self._text_input)
+        # The header is docked, so that a long text scrolls within the remaining height.
+        descriptions = [create_description(description)] if description else []
+        header = VerticalGroup(*descriptions, classes="header")
+        super().__init__(title, "Enter save · Esc cancel", header, self._text_input)
 
     def on_mount(self) -> None:
         self._text_input.set_value(self._initial_text)
