@@ -114,7 +114,7 @@ class ScriptedBackend:
 
 @contextlib.asynccontextmanager
 async def open_scripted_window(backend, size, theme):
-    with mock.patch("mlxchat.session.backend_manager.create_backend", return_value=backend):
+    with mock.patch("mlxchat.session.backend_manager._create_backend", return_value=backend):
         async with open_window(size, model=MODEL_NAME) as window:
             window.app.theme = theme
             await window.wait_for_model()
@@ -122,11 +122,13 @@ async def open_scripted_window(backend, size, theme):
 
 
 async def save_screenshot(window, name):
+    window.app.screen.refresh()  # `wait_for_text` renders a dialog without the chat behind it
     await window.pilot.pause()
     svg = window.app.export_screenshot(title=WINDOW_TITLE)
     # GitHub lets an image fetch no font, so it names fonts that readers have.
     svg = re.sub(r"@font-face \{.*?\}", "", svg, flags=re.DOTALL)
     svg = re.sub(r"terminal-\d+", "terminal", svg.replace("Fira Code", FONT_FAMILIES))
+    svg = svg.replace("<svg ", '<svg xml:space="preserve" ', 1)  # librsvg strips indents otherwise
     (ASSETS_DIRECTORY / f"{name}.svg").write_text(svg)
     print(f"assets/{name}.svg")
 
@@ -142,7 +144,7 @@ async def render_images():
         await window.send_message(CODE_QUESTION)
         await save_screenshot(window, "thinking")
 
-    async with open_scripted_window(ScriptedBackend(CODE_REPLY), (92, 27), "dark") as window:
+    async with open_scripted_window(ScriptedBackend(CODE_REPLY), (80, 24), "dark") as window:
         window.submit_line("/attach median.py")
         await window.send_message(CODE_QUESTION)
         window.submit_line("/apply")
