@@ -50,9 +50,11 @@ async def test_opening_and_resizing_lay_out_a_large_reply_in_a_thread(kind, moni
     add_turn(chat := Chat(), Text(LARGE_TEXTS[kind] + "\n" + "word " * 13 + "End."))
     monitor.is_released.clear()
     async with open_view(chat) as app:
-        assert "Formatting…" in app.text
+        assert "word End.\n  Formatting…" in app.text
         monitor.is_released.set()
-        await app.wait_for_text("word End.")
+        while app.view.has_pending_rows:
+            await app.pilot.pause(0.01)
+        assert "word End." in app.text and "Formatting…" not in app.text
         monitor.is_released.clear()
         await app.pilot.resize_terminal(50, 24)
         await wait_until_idle(app.pilot)

@@ -45,9 +45,12 @@ class Highlighter(NamedTuple):
         if lexer is None:
             return [Span(code)], self
         line = code if is_partial else code + "\n"
+        source = self.opening_line + line
         styles: list[str] = []
-        for _, token_type, text in lexer.get_tokens_unprocessed(self.opening_line + line + _PROBE):
+        for _, token_type, text in lexer.get_tokens_unprocessed(source + _PROBE):
             styles += [_get_style(token_type)] * len(text)
+            if len(styles) > len(source):  # the rest of the probe costs as much as a line of code
+                break
         styles = styles[len(self.opening_line) :]
         if len(styles) <= len(line):  # a few lexers omit text
             return [Span(code)], self

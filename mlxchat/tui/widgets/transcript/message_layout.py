@@ -6,7 +6,6 @@ from itertools import accumulate, groupby
 from typing import Any, NamedTuple, TypeVar
 
 from mlxchat.core.chat import Message, Notice, Part, Reasoning, Text, ToolCall, ToolResult
-from mlxchat.generation.stopping import ZERO_BUDGET
 from mlxchat.tui.state import StreamState
 from mlxchat.tui.widgets.transcript import annotations
 from mlxchat.tui.widgets.transcript.deferred_layout import BuilderSpec, DeferredLayout
@@ -34,6 +33,7 @@ from mlxchat.tui.widgets.transcript.wrapping import (
 LEFT_MARGIN, RIGHT_MARGIN = 2, 1
 _MIN_CONTENT_WIDTH = 4
 _ESTIMATED_CHARACTERS_PER_LINE = 60
+_UNFORMATTED_TAIL_LENGTH = 8000  # characters, about a large screen
 _MARGIN_CELLS = (
     Cell(BLANK_ROW, LEFT_MARGIN),
     Cell(Row((create_decoration_span("▌", "accent"),)), LEFT_MARGIN),  # of the selected message
@@ -245,6 +245,9 @@ class MessageLayout:
         layout = self._get_cached(_create_layout, part)
         spec = _get_answer_spec(section.text_width, full_width)
         rows = layout.update_text(spec, part.text, is_streaming, self._context.on_ready)
+        if layout.rows_spec is None:  # a thread is building the first rows
+            tail = Span(part.text[-_UNFORMATTED_TAIL_LENGTH:].rstrip(), "muted")
+            rows = wrap_spans([tail], section.text_width) + rows
         rows, match_index = self._highlight_rows(part, rows)
         # Rows of the previous width may have been beside the pane.
         split_index = layout.full_width_start if full_width else None
@@ -328,8 +331,11 @@ def _group_by_reasoning(parts: list[Part]) -> list[tuple[Reasoning | None, list[
     for part in parts:
         if isinstance(part, Reasoning | Text) and (not part.text or part.text.isspace()):
             continue
-        if isinstance(part, Notice) and part == ZERO_BUDGET:  # the user chose it
-            continue
+        if isinstance(part, Notice) and part.kind == "think_budget":
+            from mlxchat.generation.stopping import ZERO_BUDGET  # slow to import at launch
+
+            if part == ZERO_BUDGET:  # the user chose it
+                continue
         reasoning, other_parts = groups[-1]
         if not isinstance(part, Reasoning):
             other_parts += [] if isinstance(part, ToolResult) else [part]
