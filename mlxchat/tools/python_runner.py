@@ -29,7 +29,6 @@ async def run_python(arguments: Arguments, authorize: Authorize) -> str:
     await asyncio.to_thread(importlib.import_module, "pydantic_monty")
     from pydantic_monty import (
         AsyncMonty,
-        CollectString,
         MontyCrashedError,
         MontyRuntimeError,
         MontySyntaxError,
@@ -41,19 +40,37 @@ async def run_python(arguments: Arguments, authorize: Authorize) -> str:
         max_total_sleep_secs=TIMEOUT_SECONDS,
         max_memory=MAX_MEMORY_BYTES,
     )
-    output = CollectString(MAX_OUTPUT_BYTES)
-    try:
+    output, loop = bytearray(), asyncio.get_running_loop()
+
+    async def run_program() -> None:
         async with AsyncMonty(max_processes=1) as pool, pool.checkout(limits=limits) as session:
             for source in _split_program(arguments["code"]):
-                await session.feed_run(source, print_callback=output)
+                await session.feed_run(source, print_callback=collect_output)
+
+    def collect_output(stream: str, text: str) -> None:
+        """Monty lets a program run on after its own output limit, so the task is cancelled."""
+        if len(output) <= MAX_OUTPUT_BYTES:
+            output.extend(text.encode()[: MAX_OUTPUT_BYTES + 1 - len(output)])
+            if len(output) > MAX_OUTPUT_BYTES:
+                loop.call_soon_threadsafe(task.cancel)
+
+    cause = ""
+    try:
+        await (task := asyncio.create_task(run_program()))
+    except asyncio.CancelledError:
+        if (caller := asyncio.current_task()) and caller.cancelling():
+            raise
     except (MontyRuntimeError, MontySyntaxError) as error:
         cause = error.display()
     except MontyCrashedError as error:
         cause = f"It ran for over {TIMEOUT_SECONDS} s." if error.timed_out else str(error)
-    else:
-        text = _shorten_text(output.output, MAX_RESULT_CHARACTERS)
+    if len(output) > MAX_OUTPUT_BYTES:
+        cause = f"The output is over the limit of {MAX_OUTPUT_BYTES >> 20} MB."
+    printed = output.decode(errors="replace")
+    if not cause:
+        text = _shorten_text(printed, MAX_RESULT_CHARACTERS)
         return text or "The program printed nothing. Use print()."
-    printed = _shorten_text(output.output, MAX_RESULT_CHARACTERS - 2 * _MAX_ERROR_CHARACTERS)
+    printed = _shorten_text(printed, MAX_RESULT_CHARACTERS - 2 * _MAX_ERROR_CHARACTERS)
     cause = _shorten_text(cause, _MAX_ERROR_CHARACTERS)
     raise ToolError(f"{cause}\nOutput before the error:\n{printed}" if printed else cause)
 

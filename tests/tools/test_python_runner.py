@@ -72,10 +72,11 @@ async def test_program_has_no_files_environment_network_or_earlier_state(
         ("while True: pass", 0.2, "TimeoutError|ran for over"),
         ("import time\ntime.sleep(5)", 0.2, "TimeoutError"),
         ("x = [0] * 10**9", 60, "MemoryError"),
-        ("for _ in range(3000): print('x' * 1000)", 60, "> 1048576 bytes"),
+        ("while True: print('x' * 1000)", 10**6, "limit of 1 MB"),
+        ("print('质' * 400_000)", 60, "limit of 1 MB"),
         ("def f(): f()\nf()", 60, "RecursionError"),
     ],
-    ids=["time", "sleep", "memory", "output", "recursion"],
+    ids=["time", "sleep", "memory", "endless output", "one long line", "recursion"],
 )
 async def test_program_over_limit_is_stopped(run_python, monkeypatch, code, timeout, cause):
     monkeypatch.setattr(python_runner, "TIMEOUT_SECONDS", timeout)
