@@ -12,6 +12,7 @@ from mlxchat.editing.text_file import LineEdit, TextFile
 DiffTag = Literal[" ", "-", "+", "@"]  # "@" stands for skipped lines
 
 CONTEXT_LINE_COUNT = 3
+_MAX_LISTED_COUNT = 5
 _MAX_EXHAUSTIVE_LINE_COUNT = 1000  # above it, frequent lines are no anchors, to bound the time
 
 
@@ -25,7 +26,7 @@ class EditPlan(NamedTuple):
     edits: Sequence[LineEdit]
     description: str  # what is replaced: "lines 7-13", "parse"
     notes: Sequence[str] = ()
-    is_guess: bool = False  # the block has no line in common with what it replaces
+    is_guess: bool = False  # the block may be a quotation or an example, so other blocks come first
 
 
 class DiffLine(NamedTuple):
@@ -102,8 +103,12 @@ def format_lines(lines: range) -> str:
     return f"line {lines.stop}" if len(lines) == 1 else f"lines {lines.start + 1}-{lines.stop}"
 
 
+def format_names(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MAX_LISTED_COUNT]) + ", …" * (len(names) > _MAX_LISTED_COUNT)
+
+
 def create_ambiguity_error(subject: str, name: str, indices: Sequence[int]) -> UserError:
-    numbers = ", ".join(str(index + 1) for index in indices[:5]) + ", …" * (len(indices) > 5)
+    numbers = format_names([str(index + 1) for index in indices])
     return UserError(
         f"The position is ambiguous: {subject} fits {name} at lines {numbers}. "
         f"Attach only the lines that are meant, as in /attach {name}:FIRST-LAST, and ask again."

@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from mlxchat.core.errors import UserError
-from mlxchat.editing.change import EditPlan, create_ambiguity_error, create_matcher
-from mlxchat.editing.indentation import get_indent, shift_lines
+from mlxchat.editing.alignment import IMPORTED_NAME, has_no_new_line, is_contiguous_excerpt
+from mlxchat.editing.change import EditPlan, create_ambiguity_error, create_matcher, format_lines
+from mlxchat.editing.elisions import OmittedTail, find_omitted_tail
+from mlxchat.editing.indentation import get_indent, shift_lines, trim_blank_lines
 from mlxchat.editing.outline import Kind, Outline, Unit
 from mlxchat.editing.text_file import LineEdit
 
@@ -51,6 +53,19 @@ class DefinitionMerger:
             return False
         has_header_comment = not self._file.code[scope.start] and self._block.code[0]
         return not has_header_comment and self._covers_units(units, self._block.units)
+
+    def check_members(self) -> None:
+        """Raises UserError if the block changes a literal or a record, and lacks most of it."""
+        for block_unit, unit in self._matches.items():
+            if unit.kind is Kind.FUNCTION or _has_methods(unit) or not block_unit.children:
+                continue
+            old, new = (
+                self._file.get_stripped_lines(unit),
+                self._block.get_stripped_lines(block_unit),
+            )
+            is_partial = len(unit.children) > 2 * len(block_unit.children)
+            if is_partial and old[0] == new[0] and not has_no_new_line(old, new):
+                raise self._create_omission_error(f"most members of {unit.name}", unit)
 
     def merge_definitions(self) -> EditPlan:
         edits = self._merge_units(self._block.units, self._matches, self._file.units)
@@ -117,6 +132,10 @@ class DefinitionMerger:
         )
         if is_much_absent and not any(unit.is_definition for unit in repeated):
             return False  # a model that shows only what it changed repeats no definition
+        if (last := counterparts.get(file_units[-1].name)) and self._find_tail(
+            last, file_units[-1]
+        ):
+            return False
         return all(
             self._covers_units(unit.children, counterparts[unit.name].children)
             for unit in file_units
@@ -137,19 +156,31 @@ class DefinitionMerger:
         edits: list[LineEdit] = []
         sibling_texts = {tuple(self._file.get_stripped_lines(unit)) for unit in siblings}
         last_definition = max((u.end for u in block_units if u.is_definition), default=0)
+        is_top_level = siblings is self._file.units
         previous: Unit | None = None
         for block_unit in block_units:
             lines = self._block.get_stripped_lines(block_unit)
-            is_trailing = block_unit.start >= last_definition and siblings is self._file.units
+            is_trailing = block_unit.start >= last_definition and is_top_level
             if block_unit in matches:
                 previous = block_unit
                 edits += self._replace_unit(block_unit, matches[block_unit])
             elif block_unit.kind is Kind.IMPORT:
                 edits += self._add_import(block_unit)
-            elif tuple(lines) in sibling_texts or self._block.code[block_unit.header][0] == '"':
-                continue  # context, or a docstring
-            elif is_trailing:  # usually an example
+            elif tuple(lines) in sibling_texts:
+                continue  # context
+            elif _is_docstring(self._block, block_unit) and not is_top_level:
+                end = (
+                    siblings[0].end if _is_docstring(self._file, siblings[0]) else siblings[0].start
+                )
+                indices = range(block_unit.start, block_unit.end)
+                docstring = self._shift_lines(block_unit, siblings[0], indices)
+                edits.append(LineEdit(siblings[0].start, end, docstring))
+            elif is_trailing or _is_docstring(self._block, block_unit):  # usually an example
                 self._notes.append(f"Left out, as it has no position in the file: {lines[0]}")
+            elif block_unit.is_definition and not matches:  # a new last member of a type
+                indices = range(block_unit.start, block_unit.end)
+                member = ["", *self._shift_lines(block_unit, siblings[-1], indices)]
+                edits.append(LineEdit(siblings[-1].end, siblings[-1].end, member))
             elif block_unit.kind is Kind.OTHER or not matches:
                 raise UserError(
                     f"The position is ambiguous: {self._name} has nothing like “{lines[0][:60]}”. "
@@ -170,13 +201,44 @@ class DefinitionMerger:
             end, block_end = unit.header + 1, block_unit.header + 1
         else:
             self._replaced_names.append(unit.name)
+            end = self._find_replaced_end(block_unit, unit)
         # The file keeps its comments and decorators unless the block has its own.
         lines = [
             *self._copy_lines(block_unit, unit, "start", "code_start"),
             *self._copy_lines(block_unit, unit, "code_start", "header"),
             *self._shift_lines(block_unit, unit, range(block_unit.header, block_end)),
         ]
+        if self._file.code[end - 1] == "}," and lines[-1].endswith("}"):  # a member of an object
+            lines[-1] += ","
         return [LineEdit(unit.start, end, lines), *edits]
+
+    def _find_tail(self, block_unit: Unit, unit: Unit) -> OmittedTail | None:
+        """Only the block's last definition may be cut, unless a bracket or `end` closes it."""
+        old = self._file.lines[unit.header : unit.end]
+        new = self._shift_lines(block_unit, unit, range(block_unit.header, block_unit.end))
+        has_closer = get_indent(old[-1]) == get_indent(old[0])
+        if has_closer or len(new) == 1 or any(self._block.code[block_unit.end :]):
+            return None
+        return find_omitted_tail(old, new)
+
+    def _find_replaced_end(self, block_unit: Unit, unit: Unit) -> int:
+        """Raises UserError if the block may be an excerpt as well as a shortened definition."""
+        if not (tail := self._find_tail(block_unit, unit)):
+            return unit.end
+        indices = range(unit.header + tail.start, unit.end)
+        description = format_lines(trim_blank_lines(self._file.lines, indices))
+        if tail.is_certain:
+            self._notes.append(f"The block ends inside {unit.name}, which keeps {description}.")
+            return indices.start
+        if is_contiguous_excerpt(self._file.lines, self._block.lines):
+            return unit.end  # that removal is the only change
+        raise self._create_omission_error(f"{description}, at the end of {unit.name}", unit)
+
+    def _create_omission_error(self, description: str, unit: Unit) -> UserError:
+        return UserError(
+            f"The block leaves code out: {description}. Ask for a diff or, to replace the "
+            f"definition anyway, use /apply {self._name}:{unit.header + 1}-{unit.end}"
+        )
 
     def _copy_lines(self, block_unit: Unit, unit: Unit, start: str, end: str) -> Sequence[str]:
         indices = range(getattr(block_unit, start), getattr(block_unit, end))
@@ -201,15 +263,21 @@ class DefinitionMerger:
 
     def _add_import(self, block_unit: Unit) -> list[LineEdit]:
         lines = self._block.lines[block_unit.header : block_unit.end]
-        words = _get_words(self._block, block_unit)
+        words = _get_words(self._block, block_unit, IMPORTED_NAME)
         imports = [unit for unit in self._file.units if unit.kind is Kind.IMPORT]
         keyword = lines[0].split()[:1]
         similar = [u for u in imports if self._file.lines[u.header].split()[:1] == keyword]
-        if any(words <= _get_words(self._file, unit) for unit in similar):
+        if any(words <= _get_words(self._file, unit, IMPORTED_NAME) for unit in similar):
             return []
         for unit in similar:
-            if words > _get_words(self._file, unit):
+            if words > _get_words(self._file, unit, IMPORTED_NAME):
                 return [LineEdit(unit.header, unit.end, lines)]
+        groups = [unit for unit in similar if self._file.code[unit.header] == "import ("]
+        if groups and self._block.code[block_unit.header] == "import (":  # Go's
+            known_lines, index = self._file.get_stripped_lines(groups[0]), groups[0].end - 1
+            return [
+                LineEdit(index, index, [s for s in lines if s.strip() not in ["", *known_lines]])
+            ]
         if imports:
             return [LineEdit(imports[-1].end, imports[-1].end, lines)]
         code = self._file.code
@@ -234,9 +302,13 @@ def _count_lines(units: list[Unit]) -> int:
     return sum(unit.end - unit.header for unit in units)
 
 
+def _is_docstring(outline: Outline, unit: Unit) -> bool:
+    return outline.code[unit.header].startswith('"')
+
+
 def _has_methods(unit: Unit) -> bool:
     return unit.kind is Kind.TYPE and any(child.is_definition for child in unit.children)
 
 
-def _get_words(outline: Outline, unit: Unit) -> set[str]:
-    return set(_WORD.findall("\n".join(outline.get_stripped_lines(unit))))
+def _get_words(outline: Outline, unit: Unit, pattern: re.Pattern[str] = _WORD) -> set[str]:
+    return set(pattern.findall("\n".join(outline.get_stripped_lines(unit))))

@@ -1,13 +1,18 @@
-"""Recognizes the placeholders for code that a model omits, such as "# ... rest unchanged"."""
+"""Recognizes code that a model omits, silently or with a placeholder such as "# ... rest"."""
 
 import re
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from mlxchat.core.errors import UserError
-from mlxchat.editing.change import FileChange
+from mlxchat.editing.alignment import count_edited_lines, is_rewrite
+from mlxchat.editing.change import FileChange, create_matcher
+from mlxchat.editing.indentation import get_indent
 
 _MAX_PLACEHOLDER_LENGTH = 160
+_MAX_UNCERTAIN_LINE_COUNT = 3
+_RETURN = re.compile(r"\s*(return|yield)\b")
+_EXIT = re.compile(r"\s*(return|raise)\b")
 _COMMENT = re.compile(r"(?:^|\s|\{)(?:#+|//+|/\*+|<!--|--|;+|%|\(\*)\s*[(\[]?\s*(?P<text>.*)")
 _ELLIPSIS = r"(?:\.\.\.|…)"
 _CODE_NOUN = (
@@ -39,16 +44,18 @@ _OMITTED_KEYS = re.compile(rf'"{_ELLIPSIS}"\s*:')
 _PROSE_PLACEHOLDER = re.compile(rf"(?:[(\[<]\s*{_ELLIPSIS}?|[\"']*{_ELLIPSIS})\s*(?P<text>[^.…].*)")
 
 
+class OmittedTail(NamedTuple):
+    start: int  # the index of its first line in the definition
+    is_certain: bool  # False if the model may have removed it on purpose
+
+
 def check_placeholders(block: Sequence[str], file_lines: Sequence[str]) -> None:
     """Raises UserError if a line of `block` that the file does not have stands for omitted code."""
     known_lines, previous = {line.strip() for line in file_lines}, ""
     for line in filter(None, map(str.strip, block)):
-        if line not in known_lines and len(line) <= _MAX_PLACEHOLDER_LENGTH:
-            comment = _COMMENT.search(line) or _PROSE_PLACEHOLDER.match(line)
+        if line not in known_lines:
             is_stub = previous.endswith((":", '"""'))  # as in a Python protocol
-            if (comment and _CERTAIN_PLACEHOLDER.match(comment["text"])) or (
-                is_ellipsis(line) and not is_stub
-            ):
+            if is_placeholder_comment(line) or (is_ellipsis(line) and not is_stub):
                 _raise_error(line)
         previous = line
 
@@ -78,6 +85,36 @@ def check_removed_lines(change: FileChange) -> None:
                 or _OMITTED_KEYS.match(line)
             ):
                 _raise_error(line)
+
+
+def find_omitted_tail(old: Sequence[str], new: Sequence[str]) -> OmittedTail | None:
+    """None unless `new` stops before the end of `old`, a definition with an indented body."""
+    indices = [index for index, line in enumerate(old) if line.strip()]
+    old, new = [old[index] for index in indices], list(filter(str.strip, new))
+    a, b, size = create_matcher(old, new).get_matching_blocks()[-2:][0]
+    old_end, new_end = (a + size, b + size) if size else (1, 1)  # the headers always correspond
+    edited_count = count_edited_lines(old[old_end:], new[new_end:])
+    tail, added = old[old_end + edited_count :], new[new_end + edited_count :]
+    if not tail or set(map(str.strip, tail)) <= set(map(str.strip, new)):
+        return None
+    body_indent = min({*map(get_indent, old)} - {get_indent(old[0])}, key=len, default="")
+    if any(_EXIT.match(line) and get_indent(line) == body_indent for line in new):
+        return None
+    has_result = any(map(_RETURN.match, tail))
+    if added:
+        has_lost_result = has_result and len(tail) > 1 and not any(map(_RETURN.match, new))
+        is_docstring_only = new[-1].endswith('"""') and not old[-1].endswith('"""')
+        if not (is_docstring_only or (has_lost_result and not is_rewrite(tail, added))):
+            return None
+    is_certain = not added and (has_result or len(tail) > _MAX_UNCERTAIN_LINE_COUNT)
+    return OmittedTail(indices[old_end + edited_count - 1] + 1, is_certain)
+
+
+def is_placeholder_comment(line: str) -> bool:
+    if len(line := line.strip()) > _MAX_PLACEHOLDER_LENGTH:
+        return False
+    comment = _COMMENT.search(line) or _PROSE_PLACEHOLDER.match(line)
+    return bool(comment and _CERTAIN_PLACEHOLDER.match(comment["text"]))
 
 
 def is_ellipsis(line: str) -> bool:

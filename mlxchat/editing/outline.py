@@ -41,6 +41,7 @@ _TYPE = re.compile(
     rf"{_MODIFIERS}(?:enum\s+class|class|struct|enum|interface|trait|module|defmodule|object|type"
     r"|protocol|namespace|record|union)\s+(?P<name>[\w$.]+)(?![\w$.]|[\s*&]+\w+\s*[(=])"
 )
+_MACRO = re.compile(r"#\s*define\s+(?P<name>\w+)")
 _EXTENSION = re.compile(r"(?P<name>(?:impl|extension)\b[^{]*)")
 _C_FUNCTION = re.compile(r"[^=(]*?(?P<name>[\w$~]+(?:::~?\w+)*)\s*(?:<[^<>()]*>\s*)?\(")
 _CONTROL_KEYWORD = re.compile(
@@ -81,7 +82,7 @@ class Unit:
 class Outline:
     def __init__(self, lines: Sequence[str], language: str) -> None:
         """It has no units if `language` is unknown or is not a programming language."""
-        self.lines, self._language = lines, language
+        self.lines, self.language = lines, language
         self.code, self._string_line_indices = _mask_lines(lines, language)
         self._depth_changes = [
             sum(map(line.count, "([{")) - sum(map(line.count, ")]}")) for line in self.code
@@ -132,7 +133,7 @@ class Outline:
 
     def _find_end(self, header: int, limit: int) -> tuple[int, bool]:
         """The index after the unit, and whether its brackets agree with its indentation."""
-        if _SINGLE_LINE.match(self.code[header]):
+        if _SINGLE_LINE.match(self.code[header]) and not self.code[header].endswith("\\"):
             return header + 1, True
         indent, end = len(get_indent(self.lines[header])), header + 1
         depth, is_consistent = max(0, self._depth_changes[header]), True
@@ -164,12 +165,14 @@ class Outline:
     def _classify_unit(self, unit: Unit) -> tuple[Kind, str]:
         header = self.code[unit.header][:_MAX_HEADER_LENGTH]
         has_braces = self.code[unit.end - 1].rstrip(";,").endswith("}")
-        if self._language in _STYLESHEET_LANGUAGES:
+        if self.language in _STYLESHEET_LANGUAGES:
             selector = self.lines[unit.header].partition("{")[0].strip()
             kind = Kind.TYPE if header.startswith("@") else Kind.FUNCTION
             return (kind, selector) if has_braces else (Kind.OTHER, "")
         if _IMPORT.match(header):
             return Kind.IMPORT, ""
+        if match := _MACRO.match(header):
+            return Kind.VARIABLE, match["name"]
         if match := _KEYWORD_FUNCTION.match(header):
             return Kind.FUNCTION, ".".join(filter(None, match.group("receiver", "name")))
         if match := _TYPE.match(header) or _EXTENSION.match(header):

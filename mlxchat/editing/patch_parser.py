@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from mlxchat.core.errors import UserError
 from mlxchat.editing.change import create_matcher
-from mlxchat.editing.elisions import is_ellipsis
+from mlxchat.editing.elisions import is_ellipsis, is_placeholder_comment
 
 DIFF_LANGUAGES = "diff", "patch", "udiff"
 
@@ -66,7 +66,7 @@ def _parse_unified_diff(lines: Sequence[str]) -> dict[str, list[Hunk]]:
             hunks.append(Hunk())
         elif header := _HUNK_HEADER.match(line):
             hunks.append(Hunk([], int(header["line"] or 0) or None, header["section"].strip()))
-        elif is_ellipsis(line):
+        elif is_ellipsis(line) or (line[:1] not in "+-" and is_placeholder_comment(line)):
             hunks.append(Hunk())
         elif not (_IGNORED_LINE.match(line) or (index and _is_file_header(lines, index - 1))):
             is_tagged = line.startswith((" ", "-", "+"))  # models drop the space of context lines

@@ -14,7 +14,7 @@ from mlxchat.core.errors import UserError
 from mlxchat.core.paths import expand_user
 from mlxchat.documents.path_arguments import parse_path_argument
 from mlxchat.documents.reader import IndexRange
-from mlxchat.editing.change import UnrelatedBlockError
+from mlxchat.editing.change import UnrelatedBlockError, format_names
 from mlxchat.markup.block_parser import CodeBlock
 from mlxchat.markup.lexers import find_lexer, is_file_language
 
@@ -201,7 +201,7 @@ def _has_suffix(path: str, suffix: str) -> bool:
 
 
 def _create_choice_error(targets: Sequence[Target]) -> UserError:
-    names = ", ".join(target.name for target in targets[:4]) + ", …" * (len(targets) > 4)
+    names = format_names([target.name for target in targets])
     return UnrelatedBlockError(
         f"The file is ambiguous: the block could be about {names}. Name it, as in /apply FILE."
     )

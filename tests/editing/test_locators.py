@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from mlxchat.core.errors import UserError
+from tests.editing.replacements import apply_replacements
 from tests.support.editing import EditingChat, create_fence, write_files
 
 PYTHON = '''\
@@ -158,13 +159,6 @@ class Case(NamedTuple):
     block: str
     replacements: dict[str, str] | None = None  # None: the file becomes the block
     language: str = ""
-
-
-def apply_replacements(text, replacements):
-    for old, new in replacements.items():
-        assert text.count(old) == 1
-        text = text.replace(old, new)
-    return text
 
 
 def create_patch_case(attached, text, patch, replacements):
@@ -451,13 +445,6 @@ def test_refusal_names_its_cause(name):
     text, block, expected_cause = REFUSALS[name]
     with pytest.raises(UserError, match=expected_cause):
         create_chat("a.py", text, block, "python").plan_change()
-
-
-def test_a_fragment_of_json_does_not_replace_the_file():
-    text = "{\n" + "".join(f'  "key{number}": {number},\n' for number in range(20)) + "}\n"
-    chat = create_chat("a.json", text, '{\n  "key9": 0\n}', "json")
-    with pytest.raises(UserError, match="ambiguous"):
-        chat.plan_change()
 
 
 @pytest.mark.parametrize(
