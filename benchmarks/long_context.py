@@ -189,6 +189,7 @@ async def measure_chats(session, questions_by_language, step):
 
 
 async def measure_selection(manager, questions_by_language):
+    """CPU time of this process, which holds the engine and its tokenizer too."""
     print("| 4 MB of | first question | later ones, median | 95th percentile |\n|---|---|---|---|")
     texts = {name: join_paragraphs(questions) for name, questions in questions_by_language.items()}
     queries = {name: [q.text for q in qs[::40]] for name, qs in questions_by_language.items()}
@@ -201,15 +202,15 @@ async def measure_selection(manager, questions_by_language):
         for _ in range(3):
             session = await manager.open_session(None)
             await session.backend_manager.load()
-            start_time = time.perf_counter()
+            start_time = time.process_time()
             files = await session.fit_attachments("", [Attachment("big.txt", text)], "search")
             await session.build_request(session.create_user_message(queries[name][0], files, None))
-            first_seconds.append(time.perf_counter() - start_time)
+            first_seconds.append(time.process_time() - start_time)
         for previous, query in itertools.pairwise(queries[name]):
             set_turns(session, [(previous, "An answer.")], files)
-            start_time = time.perf_counter()
+            start_time = time.process_time()
             await session.build_request(session.create_user_message(query, (), session.chat.head))
-            later_seconds.append(time.perf_counter() - start_time)
+            later_seconds.append(time.process_time() - start_time)
         later = statistics.median(later_seconds), statistics.quantiles(later_seconds, n=20)[-1]
         cells = " | ".join(
             f"{s * 1000:,.0f} ms" for s in (statistics.median(first_seconds), *later)
@@ -293,7 +294,11 @@ def main():
     with tempfile.TemporaryDirectory() as directory:
         if arguments.only != ["latency"]:
             os.environ["MLXCHAT_HOME"] = f"{directory}/retrieval"
-            asyncio.run(measure_retrieval(arguments, questions, Path(directory)))
+            daemon = InProcessDaemon()
+            try:
+                asyncio.run(measure_retrieval(arguments, questions, Path(directory)))
+            finally:
+                daemon.stop()
         if "latency" in arguments.only:
             os.environ["MLXCHAT_HOME"] = f"{directory}/latency"
             model = str(get_model_directory(arguments.model))

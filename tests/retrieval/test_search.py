@@ -38,6 +38,7 @@ def recall_texts(search, turns, text):
         ("function parseUserName(x)", "parse_user_name"),
         ("Written in JavaScript.", "Any javascript?"),
         ("长城全长两万多公里。", "长城有多长？"),
+        ("长\n城很长。", "长城"),
         ("调用LoadModel函数", "load model"),
         ("東京タワーの高さ", "タワーは？"),
         ("The ﬁnal café, in ２０１５.", "final"),
@@ -73,12 +74,39 @@ def test_any_text_is_a_valid_query(text):
         ("My dog's name?", ["My dog is Biscuit.", "Actually, it's Waffles."]),
         ("Any allergies?", ["I am allergic to kiwis.", "Er, figs."]),
         ("My dog's name?", ["My dog is Rex.", *FILLER, "Not Rex: Bo.", *FILLER, "Bo is Max now."]),
+        ("My dog's name?", ["My dog is Biscuit.", *FILLER, "Biscuit -> Waffles"]),
         ("我的狗叫什么？", ["我的狗叫饼干。", *FILLER, "抱歉，不是饼干，是华夫。"]),
     ],
 )
 def test_correction_precedes_what_it_corrects(question, messages):
     texts = recall_texts(ChatSearch(400), create_turns(*FILLER, *messages, *FILLER), question)
     assert texts.index(messages[-1]) < texts.index(messages[0])
+
+
+def test_chinese_correction_that_shares_only_a_number_is_recalled():
+    messages = ["我家大门的密码是3606。", *FILLER, "记录里的3606已经过时了，按5823来吧。"]
+    assert messages[-1] in recall_texts(ChatSearch(400), create_turns(*messages), "门的密码？")
+
+
+def test_fact_in_a_long_message_is_quoted_with_it_and_its_correction():
+    filler = "Rivers carry sediment to their deltas over centuries. " * 5
+    messages = [f"{filler}My vet is Dr. Okafor. {filler}".strip(), "Okafor -> Lindqvist"]
+    turns = create_turns(*FILLER, messages[0], *FILLER, messages[1])
+    texts = recall_texts(ChatSearch(700), turns, "Who is my vet?")
+    assert texts.index(messages[1]) < texts.index(messages[0])
+
+
+def test_question_in_the_first_person_prefers_the_users_own_statement():
+    turns = create_turns(*FILLER, "I play the viola in a small band.", *FILLER, "Play chess?")
+    texts = recall_texts(ChatSearch(400), turns, "What do I play?")
+    assert texts.index("I play the viola in a small band.") < texts.index("Play chess?")
+
+
+def test_similar_statements_do_not_all_precede_the_match():
+    names = ["alpha", "beta", "gamma", "delta", "omega", "sigma"]
+    messages = [f"Server {name} listens on port 80{n}." for n, name in enumerate(names)]
+    turns = create_turns(*(text for message in messages for text in (message, *FILLER)))
+    assert messages[0] in recall_texts(ChatSearch(400), turns, "What about alpha?")[:4]
 
 
 def test_other_branch_and_reasoning_are_not_recalled():

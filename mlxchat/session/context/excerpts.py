@@ -5,6 +5,7 @@ Each result is a notice. Its text tells the user, and its `detail` is what the m
 
 import asyncio
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 from mlxchat.core.chat import Attachment, Notice
@@ -29,8 +30,9 @@ _NO_NOTES = "No part had anything for this request."
 _RECALL_BLOCK = """[excerpts of earlier turns, oldest first]
 {}
 [excerpts end; where they disagree, the latest turn is right]"""
-_MAX_RECALL_PASSAGE_BYTES, _MAX_RECALLED_PASSAGES = 700, 8
-_COUNT_BATCH_SIZE = 8  # counting takes most of a search's time, so it stops once the prompt is full
+_MAX_RECALL_PASSAGE_BYTES, _MAX_RECALL_MATCHES, _MAX_RECALLED_PASSAGES = 700, 8, 24
+# Estimates are high, since a batch of passages that overflows must be counted again.
+_INITIAL_TOKENS_PER_BYTE, _ESTIMATE_MARGIN = 0.3, 1.1
 
 
 class ExcerptSelector:
@@ -50,8 +52,9 @@ class ExcerptSelector:
             self._chat_search = ChatSearch(passage_bytes)
         turns = layout.turns[: layout.dropped_count]
         ranking = await asyncio.to_thread(
-            self._chat_search.rank_passages, turns, text, _MAX_RECALLED_PASSAGES
+            self._chat_search.rank_passages, turns, text, _MAX_RECALL_MATCHES
         )
+        del ranking[_MAX_RECALLED_PASSAGES:]
         texts = [_RECALL_BLOCK, *(passage.format() for _, passage in ranking)]
         total_tokens, *counts = await counter.count_with_margin(texts)
         selected: dict[int, Passage] = {}
@@ -111,17 +114,26 @@ class ExcerptSelector:
 async def _select_passages(
     counter: TokenCounter, candidates: dict[int, Passage], max_tokens: int
 ) -> dict[int, Passage]:
-    """The first of `candidates` that fit."""
-    selected, indices = {}, list(candidates)
-    for start in range(0, len(indices), _COUNT_BATCH_SIZE):
-        batch = indices[start : start + _COUNT_BATCH_SIZE]
-        counts = await counter.count_with_margin([candidates[index].format() for index in batch])
-        is_full = sum(counts) > max_tokens
-        for index, count in zip(batch, counts, strict=True):
-            if count <= max_tokens:
-                selected[index], max_tokens = candidates[index], max_tokens - count
-        if is_full and selected:
-            break
+    """The first of `candidates` that fit.
+
+    Counting takes most of a search's time, so all that are estimated to fit are counted at once.
+    """
+    texts = {index: passage.format() for index, passage in candidates.items()}
+    sizes = {index: len(text.encode(errors="replace")) for index, text in texts.items()}
+    selected: dict[int, Passage] = {}
+    pending, tokens_per_byte = list(candidates), _INITIAL_TOKENS_PER_BYTE
+    while pending:
+        estimates = itertools.accumulate(sizes[index] * tokens_per_byte for index in pending)
+        batch = pending[: max(1, sum(estimate <= max_tokens for estimate in estimates))]
+        [count] = await counter.count_with_margin(["\n\n".join(texts[index] for index in batch)])
+        tokens_per_byte = _ESTIMATE_MARGIN * count / sum(sizes[index] for index in batch)
+        if count <= max_tokens or len(batch) == 1:
+            del pending[: len(batch)]
+        if count <= max_tokens:
+            selected |= {index: candidates[index] for index in batch}
+            max_tokens -= count
+        if selected:
+            pending = [index for index in pending if sizes[index] * tokens_per_byte <= max_tokens]
     return selected
 
 

@@ -66,7 +66,8 @@ async def scan_attachments(
     )
     parts = await writer.pack_blocks([passage.format() for passage in passages], part_tokens)
     notes = []
-    texts = await take_notes(f"Scanning {len(parts):,} parts", "the user's files", parts)
+    progress_label = f"Scanning {len(parts):,} part{'s' * (len(parts) > 1)}"
+    texts = await take_notes(progress_label, "the user's files", parts)
     for part, text in zip(parts, texts, strict=True):
         if not _NO_NOTE.match(text):
             label = format_locations(passages[index] for index in part.block_indices)
