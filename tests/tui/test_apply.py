@@ -60,7 +60,7 @@ async def test_the_diff_shows_all_of_a_long_change_as_text(open_remote_window, s
     server.enqueue(Reply(create_fence("\n".join(lines), "")))
     async with open_remote_window(save=False) as window:
         await ask_about_file(window, "a.txt")
-        window.submit_line("/apply")
+        window.submit_line("/apply a.txt:1-")
         await window.wait_for_dialog("Apply the code block")
         await window.wait_for_text("1 - old")
         window.press_keys("end")
@@ -78,7 +78,7 @@ async def test_the_diff_scrolls_in_its_first_frame(open_remote_window, server, m
     server.enqueue(Reply(create_fence("x" * 3000 + " END", "")))
     async with open_remote_window() as window:
         await ask_about_file(window, "a.txt")
-        window.submit_line("/apply")
+        window.submit_line("/apply a.txt:1-")
         await window.wait_for_dialog("Apply the code block")
         await window.wait_for_text("Replace all of a.txt?", "x END")
 
