@@ -22,7 +22,7 @@ class ApprovalRequest:
         """The label of the answer "chat", or None if it is not offered."""
         if self.scope is None:
             return None
-        return "this host, for this chat" if self.scope else "for this chat"
+        return "for this host in this chat" if self.scope else "for this chat"
 
 
 Approver = Callable[[ApprovalRequest], Awaitable[Approval]]
