@@ -179,10 +179,10 @@ class Agent:
 
 
 def print_reuse(name, clients, words):
-    for has_own_ending, place in ((False, "with"), (True, "inside")):
-        agents = (Agent(client, words, f"reuse {place}") for client in clients)
+    for has_own_ending, preposition in ((False, "with"), (True, "inside")):
+        agents = (Agent(client, words, f"reuse {preposition}") for client in clients)
         ours, peer = (agent.measure_reuse(has_own_ending) for agent in agents)
-        label = f"{name}: prefix reused, if it ends {place} the system prompt"
+        label = f"{name}: prefix reused, if it ends {preposition} the system prompt"
         print(f"| {label} | {ours:.1%} | {peer:.1%} | | |", flush=True)
 
 

@@ -27,7 +27,7 @@ class Declaration:
     short_flag: str | None = None
     request_field: str | None = None  # the name in a request, if it differs from the key
     neutral_value: float | None = None  # the value that disables a sampling setting
-    is_off_when_unset: bool = False  # otherwise the model, the machine or chance chooses
+    is_off_when_unset: bool = False  # otherwise the model, the machine or a random draw chooses
     has_off_value: bool = False  # "off" or "none" is a value that differs from unset
 
 

@@ -15,7 +15,7 @@ def get_language_model(model: Any) -> Any:
 
 
 class RecordedCall:
-    """Takes a module's place in its parent for one pass."""
+    """Replaces a module in its parent for one pass."""
 
     def __init__(self, module: Any) -> None:
         self.module = module
