@@ -14,6 +14,8 @@ import time
 from functools import partial
 from pathlib import Path
 
+import mlx.core as mx
+
 from benchmarks import wired_drafters
 from benchmarks.drafter_references import DFlashReference, VlmReference
 from benchmarks.model_files import DEFAULT_MODEL, get_model_directory
@@ -65,6 +67,15 @@ def measure_engine(engine, request, expected_tokens):
     return compute_speeds(run.token_times)[0]
 
 
+def measure_verification_share(engine, request):
+    """The share of a reply's time that the target's passes take alone. No drafter can save it."""
+    run, cache = run_with_drafts(engine, request), engine.runner.cache_spec.create_cache()
+    start_time = time.perf_counter()
+    for draft_length in run.draft_lengths:
+        mx.eval(engine.runner.forward(cache, [1] * (draft_length + 1)))
+    return (time.perf_counter() - start_time) / (run.token_times[-1] - run.token_times[0])
+
+
 def measure_peer(peer, block_size, engine, request, expected_tokens):
     prompt, tokens, times = engine.encode_prompt(request).tokens, [], []
     for token in peer.generate_tokens(prompt, len(expected_tokens), block_size):
@@ -102,13 +113,15 @@ def compare_drafter(name, target_directory, draft_directory, options):
         for side, peer_speeds in speeds.items():
             label = f"{name}, {workload}, beside {side}"
             print(Comparison(label, "tokens/s", ours, peer_speeds), flush=True)
+        share = measure_verification_share(engine, workloads.create(workload, options.runs + 1)[0])
+        print(f"{name}, {workload}: the target's passes take {share:.0%}", file=sys.stderr)
     engine.close()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--drafters", nargs="+", choices=DRAFTERS, default=list(DRAFTERS))
-    parser.add_argument("--runs", type=int, choices=range(1, 9), metavar="N", default=7)
+    parser.add_argument("--runs", type=int, choices=range(1, 8), metavar="N", default=7)
     parser.add_argument("--tokens", type=int, default=160)
     parser.add_argument("--block-sizes", nargs="+", type=int, default=[2, 3, 4, 6, 8, 12, 16])
     options = parser.parse_args()

@@ -55,3 +55,11 @@ def test_doubtful_drafts_are_tried_late_and_seldom(pass_cost):
             draft_positions.append(position)
         cost_model.record_pass(length, 0.02 * (pass_cost if length else 1), 1)
     assert draft_positions[0] == 100 and len(draft_positions) <= 2
+
+
+@pytest.mark.parametrize(("last_length", "expected_length"), [(0, 0), (1, 1)])
+def test_draft_that_breaks_even_is_used_only_after_a_draft(last_length, expected_length):
+    cost_model = CostModel()
+    for length in [0, 0, 0, *[1] * 15, last_length]:
+        cost_model.record_pass(length, 0.02 * (1 + 0.2 * length), 1 + length)
+    assert cost_model.select_length([0.19]) == expected_length

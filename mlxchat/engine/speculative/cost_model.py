@@ -17,6 +17,9 @@ _MIN_DRAFT_SAMPLE_COUNT = 2  # the first pass of a length may include kernel com
 _SAMPLE_LIFETIME_PASSES = 1500  # costs drift with temperature, load and context length
 _TIMING_NOISE = 0.1
 _MIN_SPEEDUP = 1.02
+# A plain step queues the pass after it, which then takes no draft. So after a draft, one that
+# loses a little is better than a plain step.
+_MIN_SPEEDUP_AFTER_DRAFT = 0.95
 _PLAIN_STEP_INTERVAL = 200  # passes; the baseline is measured even if drafts always win
 _STALE_BASELINE_RATIO = 0.7  # a plain step this much faster invalidates the earlier ones
 # Unmeasured lengths are tried only while the balance of saved steps is above its minimum.
@@ -40,6 +43,7 @@ class CostModel:
         self._last_pass_by_length = dict.fromkeys((0, *DRAFT_LENGTHS), 0)
         self._pass_count = 0
         self._balance = 0.0
+        self._follows_draft = False
         self._update_costs()
 
     @property
@@ -64,6 +68,7 @@ class CostModel:
     def record_pass(self, draft_length: int, seconds: float, token_count: int) -> None:
         """`token_count` is the number of tokens that the pass added to the sequence."""
         self._pass_count += 1
+        self._follows_draft = draft_length > 0
         self._balance = min(self._balance + _BALANCE_INCREMENT, _MAX_BALANCE)
         if not draft_length:
             self._record_plain_step(seconds)
@@ -82,7 +87,8 @@ class CostModel:
         """
         if self.needs_plain_step or self._is_premature(probabilities):
             return 0
-        best_length, best_speed = 0, _MIN_SPEEDUP
+        best_length = 0
+        best_speed = _MIN_SPEEDUP_AFTER_DRAFT if self._follows_draft else _MIN_SPEEDUP
         expected_tokens = list(accumulate(probabilities, initial=1.0))
         for length, cost in self._costs.items():
             if length > len(probabilities):

@@ -22,6 +22,8 @@ TYPICAL_ACCEPTANCE_RATE = 0.8
 # Text that n-grams can predict is easy for a drafter too, which then beats its own average.
 _EASY_TEXT_MARGIN = 1.6
 _PAUSED_MARGIN = 1.2
+# Of two noisy estimates the higher is likely too high, so a later free proposer must win clearly.
+_FREE_PROPOSER_MARGIN = 1.2
 _SLOPE_SPAN = 4  # the cost curve has steps, so its slope is taken over this many tokens
 
 
@@ -112,7 +114,8 @@ class DraftPolicy:
                 proposal = propose(proposer)
                 length = self.cost_model.select_length(proposal.probabilities, needs_replay)
                 candidate = self._create_candidate(proposal, length, needs_replay)
-                if candidate.tokens and (not best.tokens or candidate.speed > best.speed):
+                min_speed = _FREE_PROPOSER_MARGIN * best.speed if best.tokens else 0
+                if candidate.tokens and candidate.speed > min_speed:
                     best = candidate
             elif self._should_run(self._records[proposer.fingerprint], best):
                 if is_pass_pending:
