@@ -82,7 +82,7 @@ def is_valid_syntax(lines: Sequence[str], data_format: str) -> bool:
 
 def find_missing_keys(old: Sequence[str], new: Sequence[str], data_format: str) -> list[str]:
     """The paths of the keys that `old` has, and that `new` neither has nor renames."""
-    return list(_iterate_missing_keys(*(_parse_root(lines, data_format) for lines in (old, new))))
+    return list(_iterate_missing_keys(_parse_root(old, data_format), _parse_root(new, data_format)))
 
 
 def has_all_keys(lines: Sequence[str], block: Sequence[str], data_format: str) -> bool:

@@ -79,8 +79,8 @@ class ChangePlanner:
         if hunks:
             added_lines = [text for hunk in hunks for tag, text in hunk.lines if tag == "+"]
             elisions.check_placeholders(added_lines, file.lines)
-            locator = HunkLocator(file.lines, target.name, [named_lines] if named_lines else scopes)
-            plan = locator.locate_hunks(hunks)
+            hunk_scopes = [named_lines] if named_lines else scopes
+            plan = HunkLocator(file.lines, target.name, hunk_scopes).locate_hunks(hunks)
         else:
             lines = _clean_block(lines, target, file)
             try:
