@@ -13,8 +13,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
-
-import mlx.core as mx
+from unittest.mock import patch
 
 from benchmarks import wired_drafters
 from benchmarks.drafter_references import DFlashReference, VlmReference
@@ -67,13 +66,18 @@ def measure_engine(engine, request, expected_tokens):
     return compute_speeds(run.token_times)[0]
 
 
-def measure_verification_share(engine, request):
-    """The share of a reply's time that the target's passes take alone. No drafter can save it."""
-    run, cache = run_with_drafts(engine, request), engine.runner.cache_spec.create_cache()
-    start_time = time.perf_counter()
-    for draft_length in run.draft_lengths:
-        mx.eval(engine.runner.forward(cache, [1] * (draft_length + 1)))
-    return (time.perf_counter() - start_time) / (run.token_times[-1] - run.token_times[0])
+def measure_drafting_share(engine, request):
+    """The share of a reply's time outside the target's passes, which a free drafter would save."""
+    select_draft, durations = engine.speculator.select_draft, []
+
+    def time_selection(*arguments):
+        start_time, draft = time.perf_counter(), select_draft(*arguments)
+        durations.append(time.perf_counter() - start_time)
+        return draft
+
+    with patch.object(engine.speculator, "select_draft", time_selection):
+        times = run_with_drafts(engine, request).token_times
+    return sum(durations) / (times[-1] - times[0])
 
 
 def measure_peer(peer, block_size, engine, request, expected_tokens):
@@ -113,8 +117,8 @@ def compare_drafter(name, target_directory, draft_directory, options):
         for side, peer_speeds in speeds.items():
             label = f"{name}, {workload}, beside {side}"
             print(Comparison(label, "tokens/s", ours, peer_speeds), flush=True)
-        share = measure_verification_share(engine, workloads.create(workload, options.runs + 1)[0])
-        print(f"{name}, {workload}: the target's passes take {share:.0%}", file=sys.stderr)
+        share = measure_drafting_share(engine, workloads.create(workload, options.runs + 1)[0])
+        print(f"{name}, {workload}: drafting takes {share:.0%} of the time", file=sys.stderr)
     engine.close()
 
 
