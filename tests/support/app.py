@@ -27,12 +27,24 @@ POLL_INTERVAL_SECONDS = 0.01
 _KEY_BY_CHARACTER = {"\r": "enter", "\n": "ctrl+j", "\t": "tab", " ": "space"}
 
 
+def drop_input_during_shutdown(app):
+    """`run_test`, unlike `run`, removes the screens while the app still handles queued keys."""
+    handle_event = app.on_event
+
+    async def handle_unless_stopped(event):
+        if app.is_running or not isinstance(event, (events.InputEvent, events.Paste)):
+            await handle_event(event)
+
+    app.on_event = handle_unless_stopped
+
+
 @asynccontextmanager
 async def open_window(size=(80, 24), resume=None, **options):
     loop_errors = []
     asyncio.get_running_loop().set_exception_handler(lambda _, error: loop_errors.append(error))
     manager = SessionManager(options)
     app = ChatApp(manager, manager.open_initial_session(resume))
+    drop_input_during_shutdown(app)
     # With the real timeouts, the order of type-ahead and the results of queries would depend on
     # the machine's load.
     with (

@@ -36,6 +36,7 @@ async def test_apply_shows_a_diff_and_is_undone_after_a_restart(open_remote_wind
         window.submit_line("/undo-apply")
         await window.wait_for_text("Another chat changed")
         window.press_keys("n")
+        await window.wait_for_dialog(None)
     async with open_remote_window(resume=chat_id) as window:
         window.submit_line("/undo-apply")
         await window.wait_for_text("Restored a.py.")
