@@ -43,7 +43,6 @@ class CostModel:
         self._last_pass_by_length = dict.fromkeys((0, *DRAFT_LENGTHS), 0)
         self._pass_count = 0
         self._balance = 0.0
-        self._follows_draft = False
         self._update_costs()
 
     @property
@@ -68,7 +67,6 @@ class CostModel:
     def record_pass(self, draft_length: int, seconds: float, token_count: int) -> None:
         """`token_count` is the number of tokens that the pass added to the sequence."""
         self._pass_count += 1
-        self._follows_draft = draft_length > 0
         self._balance = min(self._balance + _BALANCE_INCREMENT, _MAX_BALANCE)
         if not draft_length:
             self._record_plain_step(seconds)
@@ -87,8 +85,8 @@ class CostModel:
         """
         if self.needs_plain_step or self._is_premature(probabilities):
             return 0
-        best_length = 0
-        best_speed = _MIN_SPEEDUP_AFTER_DRAFT if self._follows_draft else _MIN_SPEEDUP
+        follows_draft = self._last_pass_by_length[0] < self._pass_count
+        best_length, best_speed = 0, _MIN_SPEEDUP_AFTER_DRAFT if follows_draft else _MIN_SPEEDUP
         expected_tokens = list(accumulate(probabilities, initial=1.0))
         for length, cost in self._costs.items():
             if length > len(probabilities):
