@@ -10,6 +10,7 @@ import httpx2
 
 from mlxchat.core.errors import UserError
 from mlxchat.documents import file_types
+from mlxchat.documents.charsets import transcode_to_utf8
 from mlxchat.documents.conversion import convert_document
 from mlxchat.documents.download import Authorizer, Download, download_url, parse_url
 from mlxchat.documents.path_arguments import split_page_range
@@ -73,7 +74,7 @@ def _extract_text(download: Download, name: str, page_range: tuple[int, ...]) ->
     if is_html and not file_types.is_binary(header) and not header.startswith(b"%PDF-"):
         document_format = file_types.WEB_PAGE
     if document_format in (None, file_types.WEB_PAGE):
-        body = _apply_charset(body, download.charset)
+        body = transcode_to_utf8(body, download.charset)
     if document_format is None:
         with suppress(NotTextError):
             if not file_types.is_binary(header):
@@ -85,14 +86,3 @@ def _extract_text(download: Download, name: str, page_range: tuple[int, ...]) ->
         document.seek(0)
         page_range = page_range if document_format == file_types.PDF else ()
         return FileText(*convert_document(document, document_format, name, page_range))
-
-
-def _apply_charset(body: bytes, charset: str | None) -> bytes:
-    """As UTF-8, if the server names an encoding. Valid UTF-8 wins, as servers often say Latin-1."""
-    if not charset or charset.startswith("utf-16") or charset == "iso-8859-1":
-        return body  # a byte order mark or detection tells these better
-    with suppress(UnicodeError):
-        return body.decode().encode()
-    with suppress(LookupError, UnicodeError):
-        return body.decode(charset, "replace" if charset == "utf-8" else "strict").encode()
-    return body

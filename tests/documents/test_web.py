@@ -11,6 +11,7 @@ from tests.support.proxy import SocksProxy
 from tests.support.web import HTML, FakeNetwork, MockSite
 
 TEXT = {"Content-Type": "text/plain"}
+JIS_PAGE = "<p>日本語".encode("iso-2022-jp")
 WORD_TYPE = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
 
 
@@ -30,12 +31,14 @@ def load_url(url):
     [
         ("/a", "<nav>Home</nav><main><p>10<sup>3</sup> m</p></main>", HTML, "10^{3} m"),
         ("/a", "<p>中文</p>".encode("gbk"), {"Content-Type": "text/html; charset=GBK"}, "中文"),
+        ("/a", JIS_PAGE, {"Content-Type": "text/html; charset=ISO-2022-JP"}, "日本語"),
+        ("/a", JIS_PAGE, {"Content-Type": "text/plain; charset=ISO-2022-JP"}, "<p>日本語"),
         ("/a.html", "<p>source</p>\n", TEXT, "<p>source</p>"),
         ("/John_3:16", gzip.compress(b"verse"), TEXT | {"Content-Encoding": "gzip"}, "verse"),
         ("/paper", create_pdf("one"), {"Content-Type": "application/octet-stream"}, "one"),
         ("/get", create_docx("<w:r><w:t>a</w:t></w:r>"), {"Content-Type": WORD_TYPE}, "a"),
     ],
-    ids=["page", "charset", "plain text", "gzip", "pdf", "word"],
+    ids=["page", "charset", "JIS page", "JIS text", "plain text", "gzip", "pdf", "word"],
 )
 def test_url_is_attached_as_what_it_is(site, path, body, headers, expected):
     url = site.add_page(path, body, headers)

@@ -1,8 +1,8 @@
 """Web pages: HTML, MHTML and Safari's web archives."""
 
 import re
-from contextlib import suppress
 
+from mlxchat.documents.charsets import transcode_to_utf8
 from mlxchat.documents.converters.html_text import convert_to_markdown, parse_html
 from mlxchat.documents.converters.omissions import Omissions
 from mlxchat.documents.converters.package import Element
@@ -75,7 +75,8 @@ def _read_html(data: bytes) -> str:
     if data.startswith(b"bplist"):
         import plistlib
 
-        data = plistlib.loads(data)["WebMainResource"]["WebResourceData"]
+        resource = plistlib.loads(data)["WebMainResource"]
+        data, charset = resource["WebResourceData"], resource.get("WebResourceTextEncodingName")
     elif re.match(rb"[\w-]+: ", data):  # a MIME header
         import email
 
@@ -84,10 +85,5 @@ def _read_html(data: bytes) -> str:
         part = next(part for part in parts if part.get_content_type() == "text/html")
         data, charset = bytes(part.get_payload(decode=True)), part.get_content_charset()
     if not charset and (match := _META_CHARSET.search(data)):
-        charset = match[1].decode().lower()
-    # Valid UTF-8 wins, and Latin-1 is often a default that the page does not follow.
-    if charset and not charset.startswith("utf") and charset != "iso-8859-1":
-        for encoding in ("utf-8-sig", charset):
-            with suppress(LookupError, UnicodeError):
-                return data.decode(encoding)
-    return decode_text(data, "The page")
+        charset = match[1].decode()
+    return decode_text(transcode_to_utf8(data, charset), "The page")
