@@ -1,5 +1,6 @@
 """Numbers, units, columns and struck text, in each format that can hold them."""
 
+import plistlib
 import random
 
 import pytest
@@ -300,12 +301,78 @@ def test_workbook_keeps_every_digit_of_an_identifier():
         ('<meta http-equiv=Content-Type content="text/html; charset=windows-1253">\n{}', "cp1253"),
         ("Content-Type: text/html; charset=iso-8859-7\n\n<p>{}", "iso-8859-7"),
         ('<meta charset="iso-8859-7">\n<p>{}', "utf-8"),
+        ('<meta charset="ISO-2022-JP">\n<p>{}', "iso-2022-jp"),
+        ("Content-Type: text/html; charset=iso-2022-jp\n\n<p>{}", "iso-2022-jp"),
         ('<meta charset="unknown">\n<p>{}', "utf-8"),
     ],
-    ids=["charset", "http-equiv", "mhtml", "saved as UTF-8", "unknown charset"],
+    ids=["charset", "http-equiv", "mhtml", "saved as UTF-8", "JIS", "JIS mhtml", "unknown charset"],
 )
 def test_html_is_decoded_with_its_declared_charset(template, encoding):
     assert convert("web_page", template.format("5 μg").encode(encoding)) == "5 μg"
+
+
+def test_iso_2022_jp_keeps_half_width_katakana_and_marks_unknown_characters():
+    data = "<meta charset=iso-2022-jp><p>ｶﾅ".encode("iso2022_jp_ext") + b"\x1b$B-!\x1b(B 5"
+    assert convert("web_page", data) == "ｶﾅ\ufffd 5"
+
+
+def test_web_archive_is_decoded_with_its_declared_charset():
+    resource = {
+        "WebResourceData": "<p>日本語".encode("iso-2022-jp"),
+        "WebResourceTextEncodingName": "ISO-2022-JP",
+    }
+    data = plistlib.dumps({"WebMainResource": resource}, fmt=plistlib.FMT_BINARY)
+    assert convert("web_page", data) == "日本語"
+
+
+@pytest.mark.parametrize(
+    ("source", "expected_text", "expected_note"),
+    [
+        (r"{\object\objemb{\*\objdata 01}}", "ab", "without 1 embedded object"),
+        (r"{\object{\*\objdata 01}{\result 5}}", "a5b", "without 1 embedded object"),
+        (r"{\pict\dibitmap0 01}", "a[image left out]b", "without 1 image"),
+        (r"{\pict\pngblip\bin3 }{x}", "a[image left out]b", "without 1 image"),
+        (
+            r"{\*\shppict{\pict\pngblip 89}}{\nonshppict{\pict\wmetafile8 01}}",
+            "a[image left out]b",
+            "without 1 image",
+        ),
+        (r"{\shp{\*\shpinst{\sp{\sn pib}{\sv {\pict\pngblip 89}}}}}", "ab", "without 1 image"),
+        (r"{\*\do\dptxbx{\dptxbxtext 5}}", "ab", "without 1 text box"),
+    ],
+    ids=["object", "object with text", "bitmap", "binary", "two formats", "floating", "text box"],
+)
+def test_rtf_objects_and_pictures_are_named(source, expected_text, expected_note):
+    data = f"{{\\rtf1\\ansi a{source}b}}".encode()
+    assert convert_with_note("rtf", data) == (expected_text, expected_note)
+
+
+@pytest.mark.parametrize(
+    ("format_code", "value", "expected"),
+    [
+        ("yyyy-mm-dd hh:mm", 1.5, "1900-01-01 12:00:00"),
+        ("yyyy-mm-dd hh:mm", 100.25, "1900-04-09 06:00:00"),
+        ("h:mm", 0.9999999999, "24:00:00"),
+        ("h:mm", 1, "24:00:00"),
+        ("h:mm", 61.5, "1476:00:00"),
+        ("h:mm", 400.5, "9612:00:00"),
+        ("h:mm", 45000.5, "2023-03-15 12:00:00"),
+        ("d hh:mm", 1.5, "36:00:00"),
+        ("[h]:mm", 45000.5, "1080012:00:00"),
+    ],
+)
+def test_workbook_number_format_distinguishes_date_from_duration(format_code, value, expected):
+    styles = (
+        f'<numFmts><numFmt numFmtId="164" formatCode="{format_code}"/></numFmts>'
+        '<cellXfs><xf numFmtId="0"/><xf numFmtId="164"/></cellXfs>'
+    )
+    data = create_xlsx(styles, S=f'<row><c s="1"><v>{value}</v></c></row>')
+    assert convert("spreadsheet", data) == f"## S\n{expected}"
+
+
+def test_opendocument_workbook_keeps_date_time_in_1900():
+    cell = '<table:table-cell office:value-type="date" office:date-value="1900-03-01T12:00:00"/>'
+    assert convert("spreadsheet", create_ods(cell)) == "## Sheet1\n1900-03-01 12:00:00"
 
 
 def test_slides_keep_their_numbers_when_one_is_hidden():

@@ -1,4 +1,4 @@
-"""What calamine would misread in an .xlsx workbook: negative times and character formats."""
+"""What calamine would misread in an .xlsx workbook: durations and character formats."""
 
 import re
 from collections import defaultdict
@@ -17,7 +17,13 @@ from mlxchat.documents.converters.text_style import SCRIPTS_BY_ALIGNMENT, TextSt
 CellStyles = dict[int, dict[int, TextStyle]]  # by row index, then by column index
 
 _TIME_FORMAT_IDS = frozenset(map(str, (*range(18, 22), 32, 33, 45, 46, 47, 55, 56)))
+# A larger value in a time format is a timestamp: this is 240,000 hours, or a date in 1927.
+_MAX_DURATION_DAYS = 10_000
 _FORMAT_LITERAL = re.compile(r'"[^"]*"|[\\_*].|\[(?![hms]+\])[^\]]*\]')
+_LONG_TIME_PATTERN = (
+    rb"""(?s) s=["'](?:%b)["'](?:(?!c>|<c ).){0,9000}?[<:]v>"""  # a cell, up to its value
+    rb"(?=\d)(?!0<|0\.(?!99999)|[\d.]+[eE]-|\d{5})"  # neither a fraction of a day nor a timestamp
+)
 _UNSAVED_FORMULA = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
 _EMPTY_STRING_FORMULA = re.compile(rb't="str"><f[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 _NOUNS_BY_DRAWING_TAG = {"pic": "image", "chart": "chart", "txBody": "shape"}
@@ -39,7 +45,8 @@ def rewrite_workbook(package: Package, omissions: Omissions) -> dict[str, CellSt
         if sheet.get("state", "visible") == "visible":
             xml = package.read_part(name)
             _count_omissions(package, name, xml, omissions)
-            if formats.text_styles or b"rPr>" in xml or (formats.has_styles and b"v>-" in xml):
+            has_times = (formats.has_styles and b"v>-" in xml) or formats.has_long_time(xml)
+            if has_times or formats.text_styles or b"rPr>" in xml:
                 styles_by_sheet[sheet.get("name", "")] = _rewrite_sheet(
                     package.parse_part(name), formats
                 )
@@ -67,8 +74,13 @@ class _CellFormats:
             if font_index < len(fonts) and not fonts[font_index].is_plain:
                 self.text_styles[str(index)] = fonts[font_index]
             letters = set(_FORMAT_LITERAL.sub("", codes.get(format_id, "")).lower())
-            if format_id in _TIME_FORMAT_IDS or (letters & set("hs") and not letters & set("dy")):
+            if format_id in _TIME_FORMAT_IDS or (letters & set("hs") and not letters & set("ey")):
                 self.time_formats.add(str(index))
+
+    def has_long_time(self, xml: bytes) -> bool:
+        """Whether a time may be 24 hours or more. This is much faster than parsing the sheet."""
+        styles = "|".join(map(str, self.time_formats)).encode()
+        return bool(styles and re.search(_LONG_TIME_PATTERN % styles, xml))
 
 
 def _rewrite_sheet(root: Element, formats: _CellFormats) -> CellStyles:
@@ -83,18 +95,20 @@ def _rewrite_sheet(root: Element, formats: _CellFormats) -> CellStyles:
                 column_index = _parse_column_index(reference) if reference else column_index + 1
                 if style := formats.text_styles.get(cell.get("s")):
                     styles[row_index][column_index] = style
-            _rewrite_negative_value(cell, formats)
+            _rewrite_time_value(cell, formats)
     return styles
 
 
-def _rewrite_negative_value(cell: Element, formats: _CellFormats) -> None:
-    """A time becomes text. A date loses its format, and is read as the number that it is."""
+def _rewrite_time_value(cell: Element, formats: _CellFormats) -> None:
+    """A time becomes text. A negative date loses its format, and is read as a number."""
     for value in cell.iterchildren("{*}v"):
-        text = value.text or ""
-        is_negative = text.startswith("-") and cell.get("t", "n") == "n"
-        if is_negative and cell.attrib.pop("s", None) in formats.time_formats:
+        if not value.text or cell.get("t", "n") != "n":
+            continue
+        if cell.get("s") in formats.time_formats and float(value.text) < _MAX_DURATION_DAYS:
             cell.set("t", "str")
-            value.text = format_duration(timedelta(days=float(text)))
+            value.text = format_duration(timedelta(days=float(value.text)))
+        elif value.text.startswith("-"):
+            cell.attrib.pop("s", None)
 
 
 def _mark_runs(root: Element) -> None:

@@ -23,7 +23,12 @@ _TOKEN = re.compile(
 )
 _FONT = re.compile(r"\\f(\d+)(?:\\[a-z]+-?\d* ?|\{[^{}]*\}|\s)*+([^\\{};]*);")
 _ESCAPE = re.compile(r"\\u(-?\d+) ?(?:\\'\w\w|\?)?|\\'(\w\w)|\\(.)|[\r\n]")
-_METADATA_WORDS = frozenset(("fonttbl", "colortbl", "stylesheet", "info", "pict", "fldinst"))
+_METADATA_WORDS = frozenset(("fonttbl", "colortbl", "stylesheet", "info", "fldinst"))
+# anydoc reads only some formats of pictures, and none that floats, so it is given none.
+_PICTURE_WORDS = frozenset(("pict", "shppict", "NeXTGraphic"))
+_OMITTED_WORDS = {"object": "embedded object", "dptxbxtext": "text box"}
+# Destinations that repeat content for older readers, or that hold bullets.
+_UNCOUNTED_WORDS = frozenset(("nonshppict", "shprslt", "listtable", "listtext"))
 # Destinations that may be marked optional, and hold text.
 _TEXT_WORDS = frozenset(("footnote", "shpinst", "shptxt"))
 _CHARACTERS_BY_WORD = {
@@ -43,6 +48,7 @@ class _Group:
     style: TextStyle = TextStyle()  # noqa: RUF009 (immutable)
     content: Literal["text", "metadata", "bullet"] = "text"
     is_deleted: bool = False
+    is_counted: bool = True  # whether its pictures and objects count as omissions
     is_shifted: bool = False  # the script comes from \up or \dn, so \up0 ends it
     suffix: str = ""  # written after the closing brace
 
@@ -118,6 +124,9 @@ class _Rewriter:
     def _apply_word(self, token: re.Match[str], group: _Group) -> str | None:
         """Returns the replacement of a control word, if it has one."""
         word, is_on = token["word"], token["value"] != "0"
+        group.is_counted &= word not in _UNCOUNTED_WORDS
+        if group.is_counted and word in _OMITTED_WORDS:
+            self._omissions.add(_OMITTED_WORDS[word])
         if word in ("plain", "footnote"):
             group.style, group.is_deleted = TextStyle(), False
         elif word in ("super", "sub", "nosupersub"):
@@ -144,7 +153,11 @@ class _Rewriter:
             return _encode(" [Comment: ")
         elif word.startswith(("header", "footer")) and word[6:] in ("", "l", "r", "f"):
             self._omissions.add_feature("page headers and footers")
-            group.content = "metadata"
+            group.content, group.is_counted = "metadata", False
+        elif word in _PICTURE_WORDS:
+            group.suffix = self._omissions.add_image() if group.is_counted else ""
+            group.content, group.is_counted = "metadata", False
+            return r"\*\omitted "
         elif word in _TEXT_WORDS:
             group.content = "text"
         elif word in _METADATA_WORDS or word in ("sn", "sv") or token["optional"]:

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from datetime import datetime, time, timedelta
+from datetime import date, time, timedelta
 
 from python_calamine import CalamineWorkbook, CellError, PasswordError, SheetVisibleEnum
 
@@ -15,7 +15,6 @@ from mlxchat.documents.converters.package import Package
 from mlxchat.documents.converters.text_style import resolve_markers
 
 _ISO_DURATION = re.compile(r"(-?)PT(\d+)H(\d+)M(\d+(?:\.\d+)?)S")
-_EXCEL_EPOCH = datetime(1899, 12, 31)
 
 
 def convert(data: bytes, omissions: Omissions) -> str:
@@ -52,21 +51,27 @@ def convert(data: bytes, omissions: Omissions) -> str:
                 for column_index, style in styles_by_row.get(row_index, {}).items():
                     if 0 <= (index := column_index - cells.start[1]) < len(values):
                         values[index] = style.mark_text(values[index])
-                if is_binary and time in map(type, row):
-                    omissions.add_feature("the sign of any negative time")
+                if is_binary:
+                    _add_time_omissions(row, omissions)
                 if any(values):
                     writer.writerow(values)
                     check_text_length(output.tell())
     return resolve_markers(output.getvalue().strip())
 
 
+def _add_time_omissions(row: Sequence[object], omissions: Omissions) -> None:
+    """For .xls and .xlsb, whose number formats calamine does not expose."""
+    if time in map(type, row):
+        omissions.add_feature("the sign of any negative time")
+    if any(isinstance(cell, date) and cell.year == 1900 for cell in row):
+        omissions.add_feature("the distinction between dates in 1900 and times of over 24 hours")
+
+
 def _format_cell(cell: object) -> str:
     if isinstance(cell, float):
         # Excel's own precision is 15 digits, but an identifier that a script wrote may have 16.
         return f"{cell:.16g}" if cell.is_integer() else f"{cell:.15g}"
-    if isinstance(cell, datetime) and cell.year == 1900:  # a time of over 24 hours
-        cell -= _EXCEL_EPOCH
-    elif isinstance(cell, str) and (match := _ISO_DURATION.fullmatch(cell)):
+    if isinstance(cell, str) and (match := _ISO_DURATION.fullmatch(cell)):
         duration = timedelta(hours=int(match[2]), minutes=int(match[3]), seconds=float(match[4]))
         cell = -duration if match[1] else duration
     if isinstance(cell, timedelta):
