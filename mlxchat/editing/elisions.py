@@ -36,7 +36,7 @@ _POSSIBLE_PLACEHOLDER = re.compile(
     r"|^\W*(?:keep |your |the )*(?:rest of|existing|original|remaining|previous|same|other) "
     rf"(?:\w+ ){{0,2}}(?:{_CODE_NOUN}|steps)\b"
     r"|(?:其余|其他|其它|原有|现有|原来|之前)的?(?:代码|逻辑|实现)"
-    rf"|不变|同上|保持原样|{_ELLIPSIS}",
+    rf"|不变|同上|保持原样|(?<![策忽战侵])略\W*$|{_ELLIPSIS}",
     re.IGNORECASE,
 )
 _EMPTY_BODY = re.compile(rf"(?:^|[:{{\[(,]\s*){_ELLIPSIS}[\s}}\]),;]*$")
@@ -65,14 +65,8 @@ def check_removed_lines(change: FileChange) -> None:
     for start, end, lines in change.edits:
         removed_lines = set(map(str.strip, change.old_lines[start:end]))
         for line in map(str.strip, lines if end > start else ()):
-            comment = _COMMENT.search(line[:_MAX_PLACEHOLDER_LENGTH]) or _PROSE_PLACEHOLDER.match(
-                line
-            )
             is_shorter = len(lines) < end - start or len(lines) == 1
-            is_placeholder = comment and (
-                (line not in removed_lines and _CERTAIN_PLACEHOLDER.match(comment["text"]))
-                or (is_shorter and _POSSIBLE_PLACEHOLDER.search(comment["text"]))
-            )
+            is_placeholder = line not in removed_lines and is_placeholder_comment(line, is_shorter)
             if (
                 is_placeholder
                 and len(lines) == end - start
@@ -110,11 +104,13 @@ def find_omitted_tail(old: Sequence[str], new: Sequence[str]) -> OmittedTail | N
     return OmittedTail(indices[old_end + edited_count - 1] + 1, is_certain)
 
 
-def is_placeholder_comment(line: str) -> bool:
-    if len(line := line.strip()) > _MAX_PLACEHOLDER_LENGTH:
-        return False
-    comment = _COMMENT.search(line) or _PROSE_PLACEHOLDER.match(line)
-    return bool(comment and _CERTAIN_PLACEHOLDER.match(comment["text"]))
+def is_placeholder_comment(line: str, replaces_code: bool = False) -> bool:
+    """With `replaces_code`, phrases that may also be ordinary text count too."""
+    comment = _COMMENT.search(line := line.strip()) or _PROSE_PLACEHOLDER.match(line)
+    text = comment["text"][:_MAX_PLACEHOLDER_LENGTH] if comment else ""
+    return bool(
+        _CERTAIN_PLACEHOLDER.match(text) or (replaces_code and _POSSIBLE_PLACEHOLDER.search(text))
+    )
 
 
 def is_ellipsis(line: str) -> bool:
