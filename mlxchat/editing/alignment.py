@@ -12,7 +12,6 @@ IMPORTED_NAME = re.compile(r"[\w$./@-]+")
 
 _MIN_LINE_SIMILARITY = 0.6
 _MAX_COMPARED_LENGTH = 200
-_MIN_DISTINCT_VALUE_LENGTH = 12
 # The number of lines that a block may delete after a line with words, and after a bracket.
 _MAX_GAP, _MAX_BRACKET_GAP = 10, 2
 _SETTING = re.compile(r"""["']?[\w.-]+["']?\s*[:=](?!=)""")
@@ -41,7 +40,7 @@ def align_block(
     new = [line.strip() for line in block if line.strip()]
     shared = set(old) & set(new)
     old_keys, new_keys = (
-        [line if line in shared else _get_key(line) for line in side] for side in (old, new)
+        [line if line in shared else get_line_key(line) for line in side] for side in (old, new)
     )
     matches = _find_matches(old_keys, new_keys)
     anchors = [m for m in matches if any(map(_WORD.search, new[m.b : m.b + m.size]))]
@@ -76,12 +75,19 @@ def find_edited_line(lines: Sequence[str], line: str, indices: Iterable[int]) ->
     return candidates[0] if len(candidates) == 1 else None
 
 
+def normalize_line(line: str) -> str:
+    return line.strip().removesuffix(",")
+
+
+def get_line_key(line: str) -> str:
+    """A changed setting matches the one of its name."""
+    match = _SETTING.match(line := line.strip())
+    return match[0] if match else line
+
+
 def has_no_new_line(old: Sequence[str], new: Sequence[str]) -> bool:
     """Whether the only change from `old` to `new` can be a removal."""
-    old_counts, new_counts = (
-        Counter(text for line in side if (text := line.strip().removesuffix(",")))
-        for side in (old, new)
-    )
+    old_counts, new_counts = (Counter(filter(None, map(normalize_line, s))) for s in (old, new))
     return new_counts <= old_counts
 
 
@@ -116,8 +122,8 @@ def _is_edited_line(old: str, new: str) -> bool:
         return old_words <= new_words or new_words <= old_words
     if (old_key := _SETTING.match(old)) and (new_key := _SETTING.match(new)):
         old_value, new_value = old[old_key.end() :], new[new_key.end() :]
-        is_distinct = len(old_value) >= _MIN_DISTINCT_VALUE_LENGTH or old.endswith(("(", "[", "{"))
-        return old_key[0] == new_key[0] or (old_value == new_value and is_distinct)
+        is_header = old.endswith(("(", "[", "{"))
+        return old_key[0] == new_key[0] or (old_value == new_value and is_header)
     old_shape, new_shape = _STATEMENT_SHAPE.match(old), _STATEMENT_SHAPE.match(new)
     if old_shape and new_shape and old_shape.groups() == new_shape.groups():
         return True
@@ -143,12 +149,6 @@ def _is_whole_scope(
 
 def _compute_score(matches: list[Match], old: list[str], new: list[str]) -> int:
     return sum(1 + (old[a + i] == new[b + i]) for a, b, size in matches for i in range(size))
-
-
-def _get_key(line: str) -> str:
-    """A changed setting matches the one of its name."""
-    match = _SETTING.match(line)
-    return match[0] if match else line
 
 
 def _find_matches(old: Sequence[str], new: Sequence[str]) -> list[Match]:

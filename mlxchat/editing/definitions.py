@@ -14,6 +14,8 @@ from mlxchat.editing.text_file import LineEdit
 
 _MIN_RENAMED_SIMILARITY = 0.7
 _WORD = re.compile(r"[\w$]+")
+_IMPORT_CLAUSE = re.compile(r'(?:import|const|let|var) (.*)(?:from "|= require\()')
+_DECLARED_NAME = re.compile(r"([\w$]+) *(?:[,}]|$)")
 
 
 class DefinitionMerger:
@@ -272,6 +274,13 @@ class DefinitionMerger:
         for unit in similar:
             if words > _get_words(self._file, unit, IMPORTED_NAME):
                 return [LineEdit(unit.header, unit.end, lines)]
+        # JavaScript does not allow a name to be imported twice.
+        names = _find_imported_names(self._block, block_unit)
+        if unit := next((u for u in similar if names & _find_imported_names(self._file, u)), None):
+            raise UserError(
+                f"The block is ambiguous: “{lines[0][:60]}” may extend or replace the import on "
+                f"line {unit.header + 1:,} of {self._name}. Ask for a diff."
+            )
         groups = [unit for unit in similar if self._file.code[unit.header] == "import ("]
         if groups and self._block.code[block_unit.header] == "import (":  # Go's
             known_lines, index = self._file.get_stripped_lines(groups[0]), groups[0].end - 1
@@ -296,6 +305,12 @@ def _find_units_in(units: list[Unit], scope: range) -> Iterator[Unit]:
             yield unit
         elif unit.start < scope.stop and unit.end > scope.start:
             yield from _find_units_in(unit.children, scope)
+
+
+def _find_imported_names(outline: Outline, unit: Unit) -> set[str]:
+    """The names that a JavaScript import declares."""
+    match = _IMPORT_CLAUSE.match(" ".join(outline.code[unit.header : unit.end]))
+    return set(_DECLARED_NAME.findall(match[1])) if match else set()
 
 
 def _count_lines(units: list[Unit]) -> int:

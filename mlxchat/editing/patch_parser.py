@@ -9,6 +9,7 @@ from mlxchat.editing.change import create_matcher
 from mlxchat.editing.elisions import is_ellipsis, is_placeholder_comment
 
 DIFF_LANGUAGES = "diff", "patch", "udiff"
+_PROSE_LANGUAGES = "markdown", "md", "text", "txt"
 
 _SEARCH, _DIVIDER, _REPLACE = map(
     re.compile,
@@ -39,7 +40,7 @@ def parse_patch(lines: Sequence[str], language: str) -> dict[str, list[Hunk]] | 
         return _parse_replacements(lines)
     has_header = any(line.startswith(("@@ ", "*** Update File")) for line in lines[:6])
     has_header |= any(_is_file_header(lines, index) for index in range(min(4, len(lines))))
-    if not (has_header or language in DIFF_LANGUAGES):
+    if not (has_header or language in DIFF_LANGUAGES or _has_diff_tags(lines, language)):
         return None
     patches = {
         path: changes
@@ -47,6 +48,14 @@ def parse_patch(lines: Sequence[str], language: str) -> dict[str, list[Hunk]] | 
         if (changes := [hunk for hunk in hunks if hunk.is_change])
     }
     return patches or None
+
+
+def _has_diff_tags(lines: Sequence[str], language: str) -> bool:
+    """For a diff without headers that is labeled with its file's language."""
+    if language in _PROSE_LANGUAGES:  # in which both signs are bullets
+        return False
+    tags = "".join(line[0] for line in lines if line.strip() and not line.startswith(("++", "+-")))
+    return "-+" in tags or set(tags) == {" ", "+"}
 
 
 def _is_file_header(lines: Sequence[str], index: int) -> bool:

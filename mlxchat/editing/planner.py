@@ -19,6 +19,7 @@ from mlxchat.editing.change import (
     create_change,
     format_lines,
 )
+from mlxchat.editing.excerpt_edges import EdgeResolver
 from mlxchat.editing.hunk_locator import HunkLocator
 from mlxchat.editing.indentation import convert_to_tabs, trim_blank_lines
 from mlxchat.editing.patch_parser import Hunk, parse_patch
@@ -46,6 +47,7 @@ class ChangePlanner:
     ) -> None:
         """`messages` are a branch of the chat, and end with the reply."""
         self._targets, self._backups = TargetFinder(messages, attached_paths), backups
+        self._request = next((m.text for m in reversed(messages) if m.role == "user"), "")
 
     def plan_any_block(self, blocks: Sequence[CodeBlock], file_argument: str = "") -> Proposal:
         """Use the last block that belongs in a file. Replies often end with an example."""
@@ -89,12 +91,16 @@ class ChangePlanner:
                 if _is_terminal_text(block, lines, file):
                     raise UnrelatedBlockError(str(error)) from error
                 raise
-            locator = BlockLocator(file.lines, target.name, scopes)
-            plan = (
-                locator.replace_lines(named_lines, lines)
-                if named_lines
-                else locator.locate_block(lines, block.language)
-            )
+            if named_lines:
+                locator = BlockLocator(file.lines, target.name, scopes)
+                plan = locator.replace_lines(named_lines, lines)
+            else:
+                prose = f"{self._request}\n{block.introduction}"
+                plan = EdgeResolver(file.lines, lines, target.name, prose).resolve_edges(
+                    lambda old, new: BlockLocator(old, target.name, scopes).locate_block(
+                        new, block.language
+                    )
+                )
         change = create_change(target.path, target.name, data, file, plan.edits)
         if not change.edits:
             raise UserError(f"{target.name} already has this code.")

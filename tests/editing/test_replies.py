@@ -412,6 +412,12 @@ CASES = {
         "@@ -1,2 +1,3 @@\n import re\n+import sys\n \n # ... rest of the file",
         {"import re\n": "import re\nimport sys\n"},
     ),
+    "diff labeled as Python": ("shop.py", "-MIN_COUNT = 1\n+MIN_COUNT = 2", {"T = 1": "T = 2"}),
+    "insertion labeled as Python": (
+        "shop.py",
+        " import re\n+import io",
+        {"t re": "t re\nimport io"},
+    ),
     "diff of a Markdown list": (
         "README.md",
         "@@ -1 +1,3 @@\n-Run pip.\n+- Run pip.\n+- Run shop.",
@@ -448,6 +454,21 @@ REFUSALS = {
         "shop.py",
         "def __init__(self):\n    self.items = ()\n    self.discount = 0",
         "line 23, at the end of __init__",
+    ),
+    "Chinese placeholder": (
+        "shop.py",
+        "def load_items(path):\n    # 读取部分略\n    return names",
+        "leaves code out",
+    ),
+    "long placeholder": (
+        "shop.py",
+        "def get_total(self):\n    return 0\n\n# ... rest unchanged" + ", as it is" * 20,
+        "leaves code out",
+    ),
+    "placeholder after a long statement": (
+        "shop.py",
+        f"def load_items(path):\n    return {'path + ' * 30}1  # ... rest unchanged",
+        "leaves code out",
     ),
     "signature and docstring": (
         "shop.py",
