@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from mlxchat.tools import python_runner
 from mlxchat.tools.base import MAX_RESULT_CHARACTERS
 from mlxchat.tools.registry import ToolRegistry
+from tests.support.processes import get_descendant_pids, wait_for_exit, wait_until
 from tests.support.tools import FakeApprover, call_tool
 
 
@@ -70,7 +72,7 @@ async def test_program_has_no_files_environment_network_or_earlier_state(
     ("code", "timeout", "cause"),
     [
         ("while True: pass", 0.2, "TimeoutError|ran for over"),
-        ("import time\ntime.sleep(5)", 0.2, "TimeoutError"),
+        ("import time\ntime.sleep(10)", 9, "TimeoutError"),
         ("x = [0] * 10**9", 60, "MemoryError"),
         ("while True: print('x' * 1000)", 10**6, "limit of 1 MB"),
         ("print('质' * 400_000)", 60, "limit of 1 MB"),
@@ -90,19 +92,21 @@ async def test_long_output_keeps_both_ends(run_python):
     assert text.startswith("0\n1\n") and text.endswith("\n9999") and "left out" in text
 
 
+def find_busy_worker_pid(excluded_pids):
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            is_new_worker = child.pid not in excluded_pids and child.name() == "monty"
+            if is_new_worker and child.cpu_times().user > 0.1:
+                return child.pid
+    return None
+
+
 async def test_cancelled_call_ends_its_process(run_python, monkeypatch):
     monkeypatch.setattr(python_runner, "TIMEOUT_SECONDS", 600)
+    # An earlier test's worker may still be exiting.
+    initial_pids = get_descendant_pids(psutil.Process())
     task = asyncio.create_task(run_python("while True: pass"))
-    while not (
-        workers := [
-            child
-            for child in psutil.Process().children()
-            if child.name() == "monty" and child.cpu_times().user > 0.1
-        ]
-    ):
-        await asyncio.sleep(0.02)
+    pid = await asyncio.to_thread(wait_until, lambda: find_busy_worker_pid(initial_pids))
     task.cancel()
     await asyncio.wait([task])
-    async with asyncio.timeout(30):
-        while workers[0].is_running() and workers[0].status() != psutil.STATUS_ZOMBIE:
-            await asyncio.sleep(0.02)
+    await asyncio.to_thread(wait_for_exit, [pid])
