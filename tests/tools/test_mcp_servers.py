@@ -14,7 +14,7 @@ from mlxchat.chat_formats.tool_markers import OUTPUTS_BEGIN, escape_tool_markers
 from mlxchat.tools import registry as registry_module
 from mlxchat.tools.mcp import lifecycle
 from tests.support.mcp_server import STDIO, run_http_server, write_mcp_json
-from tests.support.processes import is_running
+from tests.support.processes import wait_for_exit
 from tests.support.proxy import SocksProxy
 from tests.support.server import MockServer
 from tests.support.tools import FakeApprover, call_tool
@@ -81,7 +81,7 @@ async def test_stdio_transport(open_registry, tmp_path, monkeypatch, capfd):
     process_info = json.loads(process_info)
     assert (process_info["env"]["GIVEN"], process_info["cwd"]) == ("yes", str(tmp_path.resolve()))
     await registry.close()
-    assert not is_running(process_info["pid"])
+    wait_for_exit([process_info["pid"]])
     assert capfd.readouterr() == ("", "")
 
 
@@ -152,9 +152,12 @@ class UnauthorizedHandler(BaseHTTPRequestHandler):
 
 
 async def test_each_failed_server_is_reported_once_with_its_cause(open_registry):
-    with HTTPServer(("127.0.0.1", 0), UnauthorizedHandler) as unauthorized:
-        with socket.create_server(("127.0.0.1", 0)) as closed:
-            closed_port = closed.getsockname()[1]
+    with (
+        HTTPServer(("127.0.0.1", 0), UnauthorizedHandler) as unauthorized,
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname()) as client,
+    ):
+        closed_port = client.getsockname()[1]  # in use, so no other test can listen on it
         threading.Thread(target=unauthorized.serve_forever, args=[0.01], daemon=True).start()
         leaking_code = "import os; raise ValueError('bad token ' + os.environ['TOKEN'])"
         registry = await open_registry(
@@ -182,14 +185,23 @@ async def test_each_failed_server_is_reported_once_with_its_cause(open_registry)
 
 async def test_unresponsive_server_does_not_block_replies(open_registry, monkeypatch):
     monkeypatch.setattr(registry_module, "STARTUP_WAIT_SECONDS", 0.05)
-    monkeypatch.setattr(lifecycle, "START_TIMEOUT_SECONDS", 1)
     registry = await open_registry(silent=create_script_entry("import time; time.sleep(60)"))
     assert len(await registry.get_specs()) == 4
     [slow_notice] = registry.drain_notices()
     assert "silent is still starting" in slow_notice.text
-    await registry.servers[0].startup_finished.wait()
+
+
+async def test_unresponsive_server_fails_at_the_start_timeout(open_registry, monkeypatch):
+    monkeypatch.setattr(lifecycle, "START_TIMEOUT_SECONDS", 0.2)
+    registry = await open_registry(silent=create_script_entry("import time; time.sleep(60)"))
     [failed] = registry.drain_notices()
-    assert failed.text == "The MCP server silent failed: it did not start within 1 s."
+    assert failed.text == "The MCP server silent failed: it did not start within 0.2 s."
+
+
+async def test_cause_is_reported_for_server_that_exits_long_after_closing_output(open_registry):
+    code = "import os, time; os.close(1); time.sleep(1); raise ValueError('late')"
+    registry = await open_registry(slow=create_script_entry(code))
+    assert registry.servers[0].error == "it exited with status 1: ValueError: late"
 
 
 async def test_closing_ends_server_that_is_still_starting(open_registry, tmp_path, monkeypatch):
@@ -199,7 +211,7 @@ async def test_closing_ends_server_that_is_still_starting(open_registry, tmp_pat
     registry = await open_registry(silent=create_script_entry(code))
     await wait_until(lambda: file.exists() and file.read_text())
     await registry.close()
-    assert not is_running(int(file.read_text()))
+    wait_for_exit([int(file.read_text())])
 
 
 APP_SOURCE = """
@@ -240,5 +252,4 @@ async def test_sdk_loads_off_loop_and_killed_app_leaves_no_process(home, tmp_pat
         is_on_main_thread = dict(line.decode().split() for line in app.stdout)
     assert is_on_main_thread == {"mcp": "False", "jsonschema": "False", "httpx2": "False"}
     assert set(map(int, file.read_text().split())) < set(descendant_pids)
-    async with asyncio.timeout(30):  # well before they would end by themselves
-        await wait_until(lambda: not any(map(is_running, descendant_pids)))
+    wait_for_exit(descendant_pids)  # its timeout expires before they would end by themselves

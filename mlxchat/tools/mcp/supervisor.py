@@ -19,7 +19,7 @@ from threading import Event, Thread
 from typing import IO
 
 _GRACE_PERIOD_SECONDS = 0.5  # before SIGTERM, and again before SIGKILL
-_LOG_TIMEOUT_SECONDS = 1.0
+_FAILURE_TIMEOUT_SECONDS = 5.0  # for the exit status and last output of a server that ends itself
 
 
 class ProcessSupervisor:
@@ -31,7 +31,7 @@ class ProcessSupervisor:
         # A queue, so that a server which stops reading cannot block the detection of EOF.
         self._requests: SimpleQueue[bytes] = SimpleQueue()
         self._log_lines: deque[bytes] = deque(maxlen=20)
-        self._has_oversized_message = False
+        self._has_oversized_message = self._is_input_closed = False
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: None)
@@ -43,14 +43,17 @@ class ProcessSupervisor:
             self._start_thread(self._collect_log, self._server.stderr, is_essential=False),
         ]
         self._finished.wait()
-        self._wait_for_exit()
-        for reader in readers:
-            # A child of the server may keep a pipe open, so only a failure's cause is waited for.
-            reader.join(_LOG_TIMEOUT_SECONDS if self._server.returncode else 0.1)
+        if self._is_input_closed or self._has_oversized_message:
+            self._wait_for_exit(_GRACE_PERIOD_SECONDS)
+        else:
+            deadline = time.monotonic() + _FAILURE_TIMEOUT_SECONDS
+            self._wait_for_exit(_FAILURE_TIMEOUT_SECONDS)
+            for reader in readers:  # a child of the server may keep a pipe open
+                reader.join(deadline - time.monotonic())
         with suppress(OSError):
             print(self._describe_exit(), file=sys.stderr, flush=True)
         os.killpg(os.getpid(), signal.SIGTERM)
-        self._wait_for_exit()
+        self._wait_for_exit(_GRACE_PERIOD_SECONDS)
         time.sleep(0.05)  # for the server's own children
         os.killpg(os.getpid(), signal.SIGKILL)
 
@@ -67,13 +70,14 @@ class ProcessSupervisor:
         thread.start()
         return thread
 
-    def _wait_for_exit(self) -> None:
+    def _wait_for_exit(self, timeout_seconds: float) -> None:
         with suppress(subprocess.TimeoutExpired):
-            self._server.wait(_GRACE_PERIOD_SECONDS)
+            self._server.wait(timeout_seconds)
 
     def _read_requests(self) -> None:
         while data := os.read(0, 2**16):
             self._requests.put(data)
+        self._is_input_closed = True
         self._requests.put(b"")
 
     def _forward_requests(self, pipe: IO[bytes]) -> None:
