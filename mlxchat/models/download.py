@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from mlxchat.core.errors import UserError
@@ -51,7 +52,8 @@ async def download_model(
         try:
             await asyncio.wait_for(worker.wait(), _SHUTDOWN_TIMEOUT_SECONDS)
         except TimeoutError:
-            worker.kill()
+            with suppress(ProcessLookupError):  # it may have exited since the timeout
+                worker.kill()
             await worker.wait()
     if exit_status != 0:
         raise UserError(

@@ -45,6 +45,8 @@ _STALE_FILE_SECONDS = 600
 _METADATA_TIMEOUT_SECONDS = 20
 _MAX_TIMEOUT_SECONDS = 600
 
+_output_lock = threading.RLock()
+
 
 class FileProgress:
     """Counts one file's bytes. It implements the part of tqdm that the Hub client calls."""
@@ -184,8 +186,14 @@ def _delete_stale_partial_files(repo: str) -> None:
 
 
 def _send_message(**message: object) -> None:
-    with suppress(BrokenPipeError):
+    with _output_lock, suppress(BrokenPipeError):
         os.write(1, json.dumps(message).encode() + b"\n")
+
+
+def _exit_with_message(**message: object) -> NoReturn:
+    with _output_lock:  # so that no stale progress report follows `message`
+        _send_message(**message)
+        os._exit(0)  # does not wait for the Hub client's threads
 
 
 def _report_until_stdin_closes(progress: DownloadProgress) -> None:
@@ -214,10 +222,9 @@ def main() -> NoReturn:
     try:
         _configure_hub_client()
         download_repo(repo, machine, progress)
-        _send_message(done=progress.total_bytes, total=progress.total_bytes)
     except Exception as error:
-        _send_message(error=format_download_error(error, repo))
-    os._exit(0)  # does not wait for the Hub client's threads
+        _exit_with_message(error=format_download_error(error, repo))
+    _exit_with_message(done=progress.total_bytes, total=progress.total_bytes)
 
 
 if __name__ == "__main__":

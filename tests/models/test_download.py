@@ -1,8 +1,6 @@
 import asyncio
 import signal
 import subprocess
-import time
-from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 
@@ -17,9 +15,9 @@ from mlxchat.models.download_worker import DownloadProgress, FileProgress
 from mlxchat.models.hardware import GIB, Machine
 from mlxchat.models.selection import select_model
 from tests.models.fakes import SHARD_1, SHARD_2, create_fake_model
-from tests.support.command import MLXCHAT
+from tests.support.command import build_patched_command
 from tests.support.hub import MockHub
-from tests.support.processes import find_child_process, start_process
+from tests.support.processes import find_child_process, start_process, wait_for_exit
 
 REPO = "owner/chat"
 MAC = Machine(16 * GIB, 16 * GIB, 11 * GIB)
@@ -99,15 +97,15 @@ async def test_cancellation_keeps_complete_files_only(hub, served_directory, mon
 @pytest.mark.parametrize(("signal_number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_worker_exits_with_its_parent(hub, served_directory, signal_number, status):
     hub.paused_files = {SHARD_2}
-    with start_process([*MLXCHAT, "models", "pull", REPO], stderr=subprocess.PIPE) as parent:
+    # A worker that is killed at the shutdown timeout leaves its partial file.
+    command = build_patched_command("mlxchat.models.download", _SHUTDOWN_TIMEOUT_SECONDS=60)
+    with start_process([*command, "models", "pull", REPO], stderr=subprocess.PIPE) as parent:
         assert hub.pause_reached.wait(100)
         child = find_child_process("mlxchat.models.download_worker", parent.pid)
         parent.send_signal(signal_number)
         assert b"Traceback" not in parent.stderr.read()
     assert parent.returncode == status
-    with suppress(psutil.NoSuchProcess):  # a surviving worker triggers the test's timeout
-        while child.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.02)
+    wait_for_exit([child.pid])
     assert list_partial_files() == []
 
 
