@@ -248,4 +248,7 @@ def _get_error_code(error: sqlite3.Error) -> int:
 
 
 def _get_file_size(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0
+    try:
+        return path.stat().st_size
+    except (FileNotFoundError, NotADirectoryError):  # another process may delete the -wal file
+        return 0
