@@ -6,6 +6,8 @@ from tests.support.models import create_scripted_model
 
 
 def test_report_has_the_drafter_gain_and_the_cost_curve(tmp_path, monkeypatch, capsys):
+    # Drafting waits for a measured baseline, which uneven step durations would keep resetting.
+    monkeypatch.setattr("mlxchat.engine.speculative.cost_model._STALE_BASELINE_RATIO", 0)
     directory = str(create_scripted_model(tmp_path / "model", "Count the legs.</think>Eight."))
     arguments = [directory, "1", "--draft-directory", directory, "--only", "quote", "batch_peer"]
     monkeypatch.setattr(sys, "argv", ["benchmark", *arguments])

@@ -117,6 +117,6 @@ def test_local_model_votes(tmp_path):
 def test_samples_are_refused_if_the_models_own_default_is_greedy(tmp_path):
     model = create_random_model(tmp_path / "model", template="{{ messages[-1].content }}")
     (model / "generation_config.json").write_text('{"temperature": 0}')
-    arguments = "--model", model, "--samples", 2, "--max-tokens", 2, "q"
+    arguments = "--model", model, "--samples", 2, "--max-tokens", 2, "--seed", 0, "q"
     assert "--temp 0, this model's default" in get_error_line(invoke_ask(*arguments))
     assert len(invoke_ask_json("--temp", 1, *arguments)["choices"]) == 2
