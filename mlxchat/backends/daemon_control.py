@@ -8,7 +8,7 @@ from mlxchat.backends.daemon_client import DaemonClient
 from mlxchat.protocol import rpc
 from mlxchat.protocol.endpoint import get_socket_path
 
-STOP_TIMEOUT_SECONDS = 40  # longer than the daemon's own limit for writing its caches
+STOP_TIMEOUT_SECONDS = 40  # longer than the daemon's own timeouts for its shutdown
 _EXIT_POLL_SECONDS = 0.005
 
 
@@ -35,7 +35,8 @@ async def stop_daemon() -> None:
         for process in psutil.process_iter(["cmdline"]):
             if (process.info["cmdline"] or [])[-2:] == arguments:
                 pids.append(process.pid)
-                process.kill()
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
     # macOS closes a process's sockets before it frees its memory.
     for pid in pids:
         with contextlib.suppress(psutil.NoSuchProcess, TimeoutError):

@@ -16,6 +16,8 @@ from mlxchat.protocol import rpc
 
 POLL_INTERVAL_SECONDS = 0.5
 SHUTDOWN_TIMEOUT_SECONDS = 30  # for writing the disk caches
+FLUSH_TIMEOUT_SECONDS = 5  # at shutdown, for clients to read their buffered responses
+_FLUSH_POLL_SECONDS = 0.01
 MAX_WRITE_BUFFER_BYTES = 64 * 2**20  # many times the longest reply
 _STOPPED = EngineCrashError("The engine was stopped. It restarts at the next message.")
 
@@ -59,6 +61,7 @@ class DaemonServer:
         if self._manager.pool.statuses:  # otherwise there is no cache to wait for
             stopped = asyncio.wrap_future(self._manager.stopped)
             await asyncio.wait([stopped], timeout=SHUTDOWN_TIMEOUT_SECONDS)
+        await self._flush_connections()
         if self._owns_socket_path():
             self._socket_path.unlink(missing_ok=True)
 
@@ -72,6 +75,13 @@ class DaemonServer:
         self._listener.close()
         for writer in filter(None, [*self._connections.values(), self._last_writer]):
             writer.transport.abort()
+
+    async def _flush_connections(self) -> None:
+        """Exiting discards the write buffers, which a client would report as a crash."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(FLUSH_TIMEOUT_SECONDS):
+                while any(w.transport.get_write_buffer_size() for w in self._connections.values()):
+                    await asyncio.sleep(_FLUSH_POLL_SECONDS)
 
     def _should_exit(self) -> bool:
         has_home = _get_inode(self._home_directory) is not None

@@ -86,7 +86,8 @@ async def test_keep_alive_0_leaves_the_daemon_to_its_other_clients(short_reply_m
         assert (await generate_reply(backend, "q"))[0].endswith("Blue")
 
 
-async def test_a_replacement_waits_for_the_running_reply(endless_reply_model, daemon):
+async def test_a_replacement_waits_for_the_running_reply(endless_reply_model, monkeypatch):
+    monkeypatch.setattr(server, "FLUSH_TIMEOUT_SECONDS", 60)
     async with open_backend(endless_reply_model) as backend:
         generation = backend.generate(create_endless_request(max_tokens=300))
         await anext(generation)
@@ -96,6 +97,35 @@ async def test_a_replacement_waits_for_the_running_reply(endless_reply_model, da
         events = [event async for event in generation]
     assert events[-1].finish_reason == "length"
     assert sum(event.tokens for event in events if isinstance(event, AnswerDelta)) > 250
+
+
+async def test_a_client_that_reads_late_receives_its_whole_reply_at_shutdown(
+    endless_reply_model, daemon, monkeypatch
+):
+    monkeypatch.setattr(server, "FLUSH_TIMEOUT_SECONDS", 60)
+    async with open_backend(endless_reply_model) as backend:
+        generation = backend.generate(create_endless_request(max_tokens=600))
+        await anext(generation)
+        # These waits block the client's event loop, so the reply overflows the socket's buffer.
+        wait_until(lambda: not daemon.manager.has_requests)
+        stopping = asyncio.get_running_loop().run_in_executor(None, daemon.stop)
+        wait_until(lambda: not daemon.models)
+        events = [event async for event in generation]
+        await stopping
+    assert events[-1].finish_reason == "length"
+
+
+def test_a_client_that_stops_reading_does_not_block_the_shutdown(
+    endless_reply_model, daemon, monkeypatch
+):
+    monkeypatch.setattr(server, "FLUSH_TIMEOUT_SECONDS", 0)
+    with start_endless_ask(endless_reply_model) as client:
+        client.send_signal(signal.SIGSTOP)
+        scheduler = daemon.engines[0].scheduler
+        initial_length = len(scheduler.running[0].tokens)
+        wait_until(lambda: len(scheduler.running[0].tokens) > initial_length + 600)
+        daemon.stop()
+    assert not get_socket_path().exists()
 
 
 @pytest.mark.parametrize("data", [b"GET / HTTP/1.1\r\n\r\n", b"\0\0\0\2{}", b"\0\0\0\1\xff"])
