@@ -15,6 +15,9 @@ from mlxchat.core.errors import UserError
 from mlxchat.utils.http import is_loopback_host
 
 _SHUTDOWN_TIMEOUT_SECONDS = 1
+# A request fails if it is sent as its connection closes, so the client's timeout must expire first.
+# uvicorn's default equals that of httpx.
+_IDLE_CONNECTION_TIMEOUT_SECONDS = 120
 
 
 class ApiServer:
@@ -34,6 +37,7 @@ class ApiServer:
             ws="none",
             proxy_headers=False,
             server_header=False,
+            timeout_keep_alive=_IDLE_CONNECTION_TIMEOUT_SECONDS,
             timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT_SECONDS,
             # uvicorn's log would quote requests.
             log_config=None,
