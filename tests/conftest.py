@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, settings
 from mlxchat.backends.daemon_control import stop_daemon
 from mlxchat.protocol.endpoint import get_socket_path
 from tests.support.daemon import InProcessDaemon
-from tests.support.processes import is_running
+from tests.support.processes import is_running, wait_until
 
 os.environ["MLX_ENABLE_TF32"] = "0"  # or some GPUs multiply float32 with 10 bits of precision
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle BLAS threads spin, and the models are tiny
@@ -70,6 +70,12 @@ def home(tmp_path, monkeypatch, request):
 
 
 @pytest.fixture(autouse=True)
+def extend_probe_timeout(monkeypatch):
+    """A probe that times out changes the requests that follow it."""
+    monkeypatch.setattr("mlxchat.backends.remote.generation.PROBE_TIMEOUT_SECONDS", 60)
+
+
+@pytest.fixture(autouse=True)
 def daemon(home, request):
     """The test's in-process daemon; None if the test is marked `daemon_process`."""
     uses_process = request.node.get_closest_marker("daemon_process")
@@ -95,7 +101,9 @@ def process_leak_check():
         for process in psutil.process_iter(["environ", "cmdline"])
         if (process.info["environ"] or {}).get("MLXCHAT_TEST_RUN") == run_id
     ]
-    leaked = [p for p in psutil.wait_procs(processes, timeout=5)[1] if is_running(p.pid)]
+    with contextlib.suppress(AssertionError):  # a killed daemon's compiler may still be running
+        wait_until(lambda: not any(is_running(p.pid) for p in processes), timeout_seconds=30)
+    leaked = [process for process in processes if is_running(process.pid)]
     for process in leaked:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()

@@ -1,10 +1,19 @@
 import pytest
 
+from mlxchat.api import response_writer
 from mlxchat.backends.local import LocalBackend
 from tests.support.api import run_api
 from tests.support.ask import format_r1_tool_call
 from tests.support.fixtures import endless_reply_model, short_reply_model  # noqa: F401
 from tests.support.models import create_random_model, create_scripted_model
+
+
+@pytest.fixture(autouse=True)
+def disable_keep_alives(monkeypatch):
+    """Otherwise a slow pass adds lines to a stream, and a slow refusal gets status 200."""
+    monkeypatch.setattr(response_writer, "KEEP_ALIVE_SECONDS", 1000)
+    monkeypatch.setattr(response_writer, "STREAM_HEADER_TIMEOUT_SECONDS", 1000)
+    monkeypatch.setattr(response_writer, "JSON_HEADER_TIMEOUT_SECONDS", 1000)
 
 
 @pytest.fixture

@@ -20,9 +20,8 @@ BODIES_BY_PATH = {
 
 
 @pytest.fixture(autouse=True)
-def shorten_interval(monkeypatch):
+def shorten_interval(disable_keep_alives, monkeypatch):
     monkeypatch.setattr(response_writer, "KEEP_ALIVE_SECONDS", 0.01)
-    monkeypatch.setattr(response_writer, "STREAM_HEADER_TIMEOUT_SECONDS", 1000)
 
 
 @asynccontextmanager

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import shutil
 
 import pytest
@@ -41,6 +42,8 @@ async def test_a_prefetch_leaves_no_token_and_changes_no_output(tmp_path, daemon
 
 async def test_a_new_daemon_restores_a_chat_from_the_disk_cache(tmp_path, daemon, monkeypatch):
     monkeypatch.setattr("mlxchat.daemon.loaded_model.FINAL_PREFETCH_SECONDS", 60)
+    # A cache that is already saved gets no final prefetch.
+    monkeypatch.setattr("mlxchat.daemon.model_manager.SAVE_DELAY_SECONDS", math.inf)
     model, history = create_random_model(tmp_path / "model"), ("First " * 100, "An answer. " * 10)
     paths.get_chat_cache_directory("chat").mkdir(parents=True)
     async with open_backend(model, keep_alive_minutes=0) as backend:

@@ -13,7 +13,7 @@ PROMPT = "SECRET " * 60
 
 
 def wait_until_released(daemon):
-    wait_until(lambda: daemon.models[0].cache_bytes == 0, timeout_seconds=20)
+    wait_until(lambda: daemon.models[0].cache_bytes == 0)
 
 
 def test_a_saved_chat_stays_until_rm_deletes_it(short_reply_model, daemon):

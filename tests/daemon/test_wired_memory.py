@@ -72,6 +72,7 @@ async def test_limit_leaves_room_for_other_programs(short_reply_model, limits, m
 
 @pytest.mark.parametrize(("limit", "expected_bytes"), [(0, 0), (GIB, GIB), (5 * GIB, 4 * GIB)])
 def test_idle_memory_is_wired_only_up_to_the_limit(limits, monkeypatch, limit, expected_bytes):
+    monkeypatch.setattr(memory, "_IMPLICIT_WIRING_SECONDS", 1000)
     wired_memory = memory.WiredMemory()
     wired_memory.max_bytes = limit
     wired_memory.wire()

@@ -8,7 +8,7 @@ import pytest
 
 from mlxchat.core import paths
 from tests.support.ask import load_last_chat, load_last_reply, wait_for_saved_reply
-from tests.support.command import MLXCHAT
+from tests.support.command import MLXCHAT, MLXCHAT_WITHOUT_PROGRESS_LOG
 from tests.support.daemon import find_daemon_process
 from tests.support.processes import get_descendant_pids, start_process, wait_for_exit, wait_until
 from tests.support.pseudo_terminal import Terminal
@@ -86,8 +86,8 @@ def test_ctrl_c_during_the_load_saves_the_message_and_leaves_no_process(endless_
 
 
 def test_a_closed_pipe_stops_the_reply_without_a_message(endless_reply_model, daemon):
-    command = *MLXCHAT, "ask", "--model", endless_reply_model, "--no-loop-guard", "q"
-    with start_piped(*command) as process:
+    arguments = "ask", "--model", endless_reply_model, "--no-loop-guard", "q"
+    with start_piped(*MLXCHAT_WITHOUT_PROGRESS_LOG, *arguments) as process:
         assert process.stdout.read(6) == b"Let me"
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)

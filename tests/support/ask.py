@@ -26,6 +26,7 @@ def invoke_cli(*arguments, input=""):
     streams = {"stdin": io.TextIOWrapper(io.BytesIO(data)), "stdout": stdout, "stderr": stderr}
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as exit_info:
         patch.setattr(sys, "argv", ["mlxchat", *map(str, arguments)])
+        patch.setattr("mlxchat.cli.progress._LOG_INTERVAL_SECONDS", 1000)  # a prefill may be slow
         for name, value in (streams | {"excepthook": sys.excepthook}).items():
             patch.setattr(sys, name, value)
         main()

@@ -10,6 +10,12 @@ def build_patched_command(module, **constants):
     return [sys.executable, "-c", code]
 
 
+# For tests that compare standard error, to which a slow prefill would add lines of progress.
+MLXCHAT_WITHOUT_PROGRESS_LOG = build_patched_command(
+    "mlxchat.cli.progress", _LOG_INTERVAL_SECONDS=1000
+)
+
+
 def run_mlxchat(*arguments, input="", **options):
     """Run the real command line, as a script would."""
     command = [*MLXCHAT, *map(str, arguments)]

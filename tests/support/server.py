@@ -155,7 +155,10 @@ class _RequestHandler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         mock = self.server.mock
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        length = int(self.headers["Content-Length"])
+        if len(data := self.rfile.read(length)) < length:
+            raise ConnectionResetError  # any other error is printed, to a stream that tests read
+        body = json.loads(data)
         if not self._authorize():
             return
         match mock.kind, urlsplit(self.path).path:
