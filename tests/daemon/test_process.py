@@ -1,11 +1,14 @@
 """The daemon as a real process: its start, its end, `ps` and `stop`."""
 
+import asyncio
 import json
 import os
 import shutil
 import signal
 import stat
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import psutil
 import pytest
@@ -17,7 +20,7 @@ from mlxchat.core.events import AnswerDelta
 from mlxchat.engine.scheduler import MAX_RUNNING, QUEUED
 from mlxchat.protocol.endpoint import PACKAGE_DIRECTORY, get_socket_path
 from tests.support.ask import load_last_reply, run_ask
-from tests.support.command import MLXCHAT, run_mlxchat
+from tests.support.command import MLXCHAT_WITHOUT_PROGRESS_LOG, run_mlxchat
 from tests.support.daemon import find_daemon_process
 from tests.support.local_backend import (
     collect_reply,
@@ -26,20 +29,23 @@ from tests.support.local_backend import (
     open_backend,
     read_until,
 )
-from tests.support.processes import is_running, wait_for_exit
+from tests.support.processes import is_running, start_process, wait_for_exit, wait_until
 
 pytestmark = pytest.mark.daemon_process
 
 
 def start_ask(*arguments):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
-    return subprocess.Popen([*MLXCHAT, "ask", *map(str, arguments)], text=True, **pipes)
+    command = [*MLXCHAT_WITHOUT_PROGRESS_LOG, "ask", *map(str, arguments)]
+    return start_process(command, text=True, **pipes)
 
 
 def list_daemon_pids():
     arguments = ["mlxchat.daemon", str(get_socket_path())]
-    processes = psutil.process_iter(["cmdline"])
-    return [p.pid for p in processes if (p.info["cmdline"] or [])[-2:] == arguments]
+    processes = psutil.process_iter(["cmdline", "ppid"])
+    matches = [p for p in processes if (p.info["cmdline"] or [])[-2:] == arguments]
+    # Until it calls exec, a child that compiles a kernel has the daemon's command line.
+    return [p.pid for p in matches if p.info["ppid"] not in {match.pid for match in matches}]
 
 
 def test_ps_and_stop_start_nothing(home):
@@ -55,13 +61,19 @@ def test_twenty_clients_with_a_stale_socket_and_a_long_home_share_one_daemon(
     monkeypatch.setenv("MLXCHAT_API_KEY", "sk-secret")
     get_socket_path().parent.mkdir(mode=0o700, exist_ok=True)
     daemon_launcher.create_listener(get_socket_path()).close()
-    clients = [start_ask("--model", short_reply_model, f"q{index}") for index in range(20)]
-    # Returning at all shows that the daemon holds none of the pipes.
-    stdouts, stderrs = zip(*(client.communicate() for client in clients), strict=True)
+    with ExitStack() as stack:
+        clients = [
+            stack.enter_context(start_ask("--model", short_reply_model, f"q{index}"))
+            for index in range(20)
+        ]
+        # Returning at all shows that the daemon holds none of the pipes.
+        stdouts, stderrs = zip(*(client.communicate() for client in clients), strict=True)
     assert stdouts == ("Blue\n",) * 20
     # Whether the batch fills depends on when the requests arrive.
     assert set(stderrs) <= {"", f"{QUEUED.label}\n"} and stderrs.count("") >= MAX_RUNNING
 
+    # The engine's thread removes a client after its connection has closed.
+    wait_until(lambda: asyncio.run(daemon_control.get_model_statuses())[0].clients == 0)
     [status] = json.loads(run_mlxchat("ps", "--json").stdout)
     assert (status["model"], status["clients"]) == (str(short_reply_model), 0)
     assert list_daemon_pids() == [status["pid"]] and status["memory_bytes"] > 0
@@ -83,12 +95,14 @@ def test_twenty_clients_with_a_stale_socket_and_a_long_home_share_one_daemon(
 
 
 def test_stop_ends_a_reply_writes_the_cache_and_returns_after_the_exit(endless_reply_model):
-    with start_ask("--model", endless_reply_model, "--no-loop-guard", "long " * 99) as client:
+    arguments = "--model", endless_reply_model, "--no-loop-guard", "long " * 99
+    with ThreadPoolExecutor(1) as executor, start_ask(*arguments) as client:
         assert client.stdout.read(6) == "Let me"
+        remaining_text = executor.submit(client.stdout.read)  # a full pipe would block the client
         pid = find_daemon_process().pid
         assert run_mlxchat("stop").returncode == 0
         assert not is_running(pid)
-        text = "Let me" + client.stdout.read()
+        text = "Let me" + remaining_text.result()
         assert "engine was stopped" in client.stderr.read() and client.wait() == 1
     assert load_last_reply().text.strip() == text.strip()
     assert len(list(paths.get_cache_directory().glob("kv/*/*.kv"))) == 1
@@ -117,7 +131,8 @@ async def test_an_upgrade_replaces_the_daemon_and_an_outdated_client_is_notified
     short_reply_model, tmp_path, monkeypatch
 ):
     package_copy = tmp_path / "upgrade" / "mlxchat"
-    shutil.copytree(PACKAGE_DIRECTORY, package_copy)
+    # Other processes write bytecode under a temporary name, and then rename it.
+    shutil.copytree(PACKAGE_DIRECTORY, package_copy, ignore=shutil.ignore_patterns("*.pyc.*"))
     with (package_copy / "__init__.py").open("a") as file:
         file.write("# a newer release\n")
     async with open_backend(short_reply_model) as backend:
