@@ -5,6 +5,7 @@ import pytest
 from mlxchat.backends.local import LocalBackend
 from mlxchat.core.config import Settings
 from mlxchat.models import hub_cache
+from tests.support.engine import ALWAYS_DRAFT
 from tests.support.hub import MockHub
 from tests.support.local_backend import generate_reply
 from tests.support.trained_drafters import create_mtp_pair
@@ -13,7 +14,7 @@ MODEL, HEAD = "mlx-community/Qwen3.5-4B-MLX-4bit", "mlx-community/Qwen3.5-4B-MTP
 
 
 @pytest.mark.parametrize("is_drafter_served", [True, False])
-async def test_new_download_includes_the_drafter(is_drafter_served, tmp_path, monkeypatch):
+async def test_new_download_includes_the_drafter(is_drafter_served, tmp_path, monkeypatch, daemon):
     monkeypatch.setattr("mlxchat.models.hardware.get_memory_usage", lambda: (2**36, 2**36))
     repos = dict(zip((MODEL, HEAD), create_mtp_pair(tmp_path), strict=True))
     if not is_drafter_served:
@@ -23,6 +24,7 @@ async def test_new_download_includes_the_drafter(is_drafter_served, tmp_path, mo
         backend = LocalBackend(Settings(model=MODEL, context=512))
         try:
             info = await backend.load(lambda progress: None)
+            daemon.engines[0].speculator.policy.cost_model = ALWAYS_DRAFT
             _, usage = await generate_reply(backend, "Go", max_tokens=12, loop_guard=False)
         finally:
             await backend.close()

@@ -29,11 +29,6 @@ TRIGGERS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def extend_probe_timeout(monkeypatch):
-    monkeypatch.setattr("mlxchat.backends.remote.generation.PROBE_TIMEOUT_SECONDS", 60)
-
-
 def get_last_prompt(server):
     body = server.requests[-1]
     prompt = body.get("prompt") or server.render_prompt(body)
@@ -42,6 +37,7 @@ def get_last_prompt(server):
 
 @pytest.mark.parametrize("kind", CONTINUING_KINDS)
 @pytest.mark.parametrize("trigger", TRIGGERS)
+@pytest.mark.usefixtures("shorten_coalesce_interval")
 async def test_each_trigger_closes_reasoning_and_gets_an_answer(trigger, kind):
     reasoning, settings = TRIGGERS[trigger]
     with MockServer(Reply(reasoning=reasoning), Reply("\nEight."), kind=kind) as server:
@@ -91,6 +87,7 @@ async def test_end_reasoning_disconnects_from_a_paused_stream():
     ("trigger", "finish_reason"),
     [("loop", "loop"), ("think_budget", "length"), ("ended_in_thought", "stop")],
 )
+@pytest.mark.usefixtures("shorten_coalesce_interval")
 async def test_unsupported_continuation_is_not_requested(trigger, finish_reason):
     reasoning, settings = TRIGGERS[trigger]
     with MockServer(Reply(reasoning=reasoning), Reply("A fresh reply.")) as server:
@@ -118,6 +115,7 @@ async def test_new_reasoning_in_a_continuation_is_an_error():
     assert "new reasoning" in result.error
 
 
+@pytest.mark.usefixtures("shorten_coalesce_interval")
 async def test_answer_loop_ends_the_reply():
     with MockServer(Reply(REPEATED_TEXT, "Hm"), Reply(REPEATED_TEXT, "Hm")) as server:
         result = await ask_server(server)

@@ -1,6 +1,7 @@
 """Failures and cancellation of the remote backend."""
 
 import asyncio
+import inspect
 import json
 import socket
 import threading
@@ -29,10 +30,12 @@ def disable_retry_delays(monkeypatch):
 
 
 async def test_refused_connection_names_the_url():
-    with socket.socket() as unused_socket:
-        unused_socket.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{unused_socket.getsockname()[1]}/v1"
-    result = await ask_server(SimpleNamespace(url=url), model="named")
+    # The local port of a connection refuses others, and no other test can bind it.
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.socket() as connection:
+        connection.bind(("127.0.0.1", 0))
+        connection.connect(listener.getsockname())
+        url = f"http://127.0.0.1:{connection.getsockname()[1]}/v1"
+        result = await ask_server(SimpleNamespace(url=url), model="named")
     assert result.error.startswith(f"Cannot connect to {url}")
 
 
@@ -135,7 +138,9 @@ async def test_cancellation_closes_the_connection_and_leaks_no_task(method):
         else:
             await events.aclose()
         assert await asyncio.to_thread(server.client_disconnected.wait, 60)
-        assert asyncio.all_tasks() == {asyncio.current_task()}
+        # asyncio finalizes an async generator in a task too, whenever it is garbage collected.
+        tasks = {task for task in asyncio.all_tasks() if inspect.iscoroutine(task.get_coro())}
+        assert tasks == {asyncio.current_task()}
         await backend.close()
         assert (await run_request(backend)).answer == "5"
 

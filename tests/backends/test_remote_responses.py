@@ -57,6 +57,7 @@ async def test_unopened_end_tag_identifies_a_reasoning_model():
 
 
 @pytest.mark.parametrize("text", ["<think>a<b holds</think>Yes", "a<b holds</think>Yes"])
+@pytest.mark.usefixtures("shorten_coalesce_interval")
 async def test_tags_split_at_any_chunk_boundary(text):
     with MockServer() as server:
         for chunks in [text, *((text[:index], text[index:]) for index in range(len(text)))]:
@@ -152,6 +153,7 @@ async def test_rendered_prompt_determines_the_initial_state(kind, opens_reasonin
 
 
 @needs_r1
+@pytest.mark.usefixtures("shorten_coalesce_interval")
 async def test_recorded_replies_at_random_boundaries():
     random_source = random.Random(0)
     with MockServer() as server:
