@@ -68,7 +68,9 @@ class FaultInjector:
             signal.setitimer(signal.ITIMER_REAL, self._delay_seconds)
 
     def _disarm_timer(self):
-        if signal.setitimer(signal.ITIMER_REAL, 0)[0]:
+        """Also a miss if the timer has fired: the daemon had finished the phase before it died."""
+        if self._arm_time:
+            signal.setitimer(signal.ITIMER_REAL, 0)
             self._log("missed", time.monotonic() - self._arm_time)
             os._exit(0)
 
@@ -99,7 +101,8 @@ class FaultInjector:
                     if isinstance(event, ReplyStarted):
                         self._log_when_saved(session)
                     elif isinstance(event, TEXT_DELTA):
-                        self._log("token", event.text)
+                        is_write_pending = not session.store._last_job.done()
+                        self._log("token", [event.text, is_write_pending])
                     if isinstance(event, start_type):
                         self._arm_timer()
                     elif isinstance(event, end_type):

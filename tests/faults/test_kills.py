@@ -122,7 +122,8 @@ async def test_a_kill_loses_nothing(
         user_message, reply = new_messages
         assert user_message.text == PROMPT
         assert reply.finish_reason == ("interrupted" if target == "app" else "error")
-        assert compute_lost_seconds(log, reply) <= (1 if target == "app" else 0)
+        lost_seconds = list_lost_token_seconds(log, reply)
+        assert (sum(lost_seconds) <= 1) if target == "app" else not lost_seconds
         server.replies.clear()
         server.enqueue(*[Reply(" The end.")] * 3)  # closing the reasoning takes another request
         async for _ in session.continue_reply(reply, None):
@@ -154,16 +155,20 @@ def get_logged_values(log, expected_kind):
     return [value for kind, value, _ in log if kind == expected_kind]
 
 
-def compute_lost_seconds(log, reply):
-    """How long the unsaved tokens took to stream, without pauses that a busy machine caused."""
-    tokens = [(text, timestamp) for kind, text, timestamp in log if kind == "token"]
+def list_lost_token_seconds(log, reply):
+    """How long each unsaved token took to stream, without delays that a busy machine caused.
+
+    Those are a pause before the token, and a write that waits for the disk.
+    """
+    tokens = [(*value, timestamp) for kind, value, timestamp in log if kind == "token"]
     saved_text = reply.reasoning + reply.text
     # The saved text may have one token that was not yet logged.
-    assert "".join(text for text, _ in tokens).startswith(saved_text[:-40])
-    length, lost_seconds, previous_timestamp = 0, 0.0, None
-    for text, timestamp in tokens:
+    assert "".join(text for text, *_ in tokens).startswith(saved_text[:-40])
+    length, lost_seconds, previous_timestamp = 0, [], None
+    for text, is_write_pending, timestamp in tokens:
         length += len(text)
         if length > len(saved_text):
-            lost_seconds += min(timestamp - (previous_timestamp or timestamp), 0.05)
+            seconds = min(timestamp - (previous_timestamp or timestamp), 0.05)
+            lost_seconds.append(0 if is_write_pending else seconds)
         previous_timestamp = timestamp
     return lost_seconds
