@@ -10,6 +10,7 @@ from mlxchat.core.chat import Notice, ToolCall
 from mlxchat.core.events import AnswerDelta, ReasoningDelta
 from mlxchat.engine.engine import Engine
 from mlxchat.engine.sampler import Sampler
+from mlxchat.engine.scheduler import Scheduler
 from mlxchat.engine.speculative.policy import DraftPolicy
 from tests.support.replies import create_request
 
@@ -50,6 +51,12 @@ class EngineHarness:
         self.engine = Engine(directory, context_length, **{"should_compile": False} | options)
         self.model, self.tokenizer = self.engine.runner.model, self.engine.encoder.tokenizer
         self._ids = itertools.count()
+        # Prefill and decoding share measured time, so a stall would change the order of steps.
+        scheduler = self.engine.scheduler
+        scheduler.record_prefill = lambda sequence, _: Scheduler.record_prefill(
+            scheduler, sequence, 1
+        )
+        scheduler.record_decode = lambda _: Scheduler.record_decode(scheduler, 1)
         self.reset()
 
     def reset(self, cost_model=NEVER_DRAFT):
