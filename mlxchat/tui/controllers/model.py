@@ -1,10 +1,11 @@
 """Manages a chat's model between replies: selection, loading, prefetching and the idle timeout."""
 
 import asyncio
+import contextlib
 import importlib
 import sys
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from textual.app import App
@@ -38,6 +39,7 @@ class ModelController:
         self._selection_lock = asyncio.Lock()
         self._cancelled_selection_count = 0
         self._load_task: asyncio.Task[None] | None = None
+        self._is_loading_suspended = False
         self._prefetch_timer = OneShotTimer(self._start_prefetch)
         self._continuous_typing_timer = OneShotTimer(self._start_prefetch)
         self._prefetch_interval = MIN_PREFETCH_INTERVAL_SECONDS
@@ -59,7 +61,22 @@ class ModelController:
 
     def start_loading(self) -> None:
         self.cancel_tasks()
-        self._load_task = self._tasks.start_task(self._load_and_prefetch())
+        if not self._is_loading_suspended:
+            self._load_task = self._tasks.start_task(self._load_and_prefetch())
+
+    @contextlib.contextmanager
+    def suspend_loading(self) -> Iterator[None]:
+        """Cancel the load and start no other within the block. A UserError restarts it."""
+        self.cancel_tasks()
+        self._is_loading_suspended = True
+        try:
+            yield
+        except UserError:
+            self._is_loading_suspended = False
+            self.start_loading()
+            raise
+        finally:
+            self._is_loading_suspended = False
 
     def schedule_prefetch(self) -> None:
         delay = self._prefetch_interval

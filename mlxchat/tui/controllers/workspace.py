@@ -66,9 +66,12 @@ class Workspace:
                 await previous.generation.cancel_unless_started()
             # An unsaved chat stays in memory, since closing it would lose it.
             keeps_previous = previous.generation.is_running or previous.session.has_save_error
-            session = await self._manager.open_session(
-                chat_id, previous=None if keeps_previous else previous.session
-            )
+            # The new session may take over the backend manager. A load by `previous` would then
+            # download the new chat's model unasked.
+            with previous.model.suspend_loading():
+                session = await self._manager.open_session(
+                    chat_id, previous=None if keeps_previous else previous.session
+                )
             # A message may have been sent while the chat was read from the database.
             keeps_previous = keeps_previous or previous.session.active_reply is not None
             previous.generation.is_foreground.clear()
