@@ -14,16 +14,21 @@ from unittest import mock
 from rich.cells import cell_len
 from textual import events
 
+from mlxchat.backends.remote import stream
 from mlxchat.session.manager import SessionManager
 from mlxchat.storage import async_store
 from mlxchat.tui.app import ChatApp
 from mlxchat.tui.controllers import generation, tasks
 from mlxchat.tui.dialogs.picker import Picker
 from mlxchat.tui.widgets import text_input
+from tests.support.idle import wait_until_idle
 from tests.support.server import Reply
 
 TIMEOUT_SECONDS = 60
-POLL_INTERVAL_SECONDS = 0.01
+MIN_POLL_INTERVAL_SECONDS, MAX_POLL_INTERVAL_SECONDS = 0.01, 0.25
+# The interval grows with the wait, since most polls render the whole screen. On a slow machine,
+# frequent polls would starve a reply's stream of the event loop, and the engine of the GIL.
+POLL_INTERVAL_PER_ELAPSED_SECOND = 0.25
 _KEY_BY_CHARACTER = {"\r": "enter", "\n": "ctrl+j", "\t": "tab", " ": "space"}
 
 
@@ -51,9 +56,15 @@ async def open_window(size=(80, 24), resume=None, **options):
         mock.patch.object(tasks, "KEY_TIMEOUT_SECONDS", TIMEOUT_SECONDS),
         mock.patch.object(generation, "START_TIMEOUT_SECONDS", TIMEOUT_SECONDS),
         mock.patch.object(async_store, "PENDING_WRITE_TIMEOUT_SECONDS", TIMEOUT_SECONDS),
+        # Otherwise each preemption between two buffered chunks pauses the stream.
+        mock.patch.object(stream, "_BUFFERED_READ_SECONDS", TIMEOUT_SECONDS),
     ):
         async with app.run_test(size=size) as pilot:
-            yield WindowDriver(app, pilot)
+            window = WindowDriver(app, pilot)
+            await window.wait_until(lambda: window.screen._is_started)
+            yield window
+            if app.is_running:  # `run_test` does not cancel commands before it removes the screens
+                await window.wait_for_commands()
     assert not loop_errors
 
 
@@ -129,17 +140,24 @@ class WindowDriver:
         self.submit_line(text)
         return await self.wait_for_reply()
 
-    async def click_text(self, text):
+    async def find_offset(self, text):
+        """The screen coordinates of `text`, once no pending layout can move it."""
         await self.wait_for_text(text)
+        await wait_until_idle(self.pilot)
         y, line = next((y, line) for y, line in enumerate(self.lines) if text in line)
-        await self.pilot.click(offset=(cell_len(line[: line.index(text)]), y))
+        return cell_len(line[: line.index(text)]), y
+
+    async def click_text(self, text):
+        await self.pilot.click(offset=await self.find_offset(text))
 
     async def wait_until(self, condition):
-        deadline = time.monotonic() + TIMEOUT_SECONDS
+        start_time = time.monotonic()
         while not condition():
             assert not self.app._exception, "The app crashed."
-            assert time.monotonic() < deadline, "\n".join(["Timed out on:", *self.lines])
-            await asyncio.sleep(POLL_INTERVAL_SECONDS)
+            elapsed = time.monotonic() - start_time
+            assert elapsed < TIMEOUT_SECONDS, "\n".join(["Timed out on:", *self.lines])
+            interval = max(MIN_POLL_INTERVAL_SECONDS, elapsed * POLL_INTERVAL_PER_ELAPSED_SECOND)
+            await asyncio.sleep(min(interval, MAX_POLL_INTERVAL_SECONDS))
 
     async def wait_for_text(self, *texts):
         def is_displayed():
@@ -157,6 +175,8 @@ class WindowDriver:
     async def wait_for_dialog(self, title):
         """Wait until that dialog receives keys, or the chat screen does if `title` is None."""
         await self._wait_for_screen(lambda: self.app.screen.title == title)
+        if title is None:  # the command that opened the dialog continues after it closes
+            await self.wait_for_commands()
         await self.wait_until(lambda: self.app.focused or not self.app.screen.focus_chain)
 
     async def wait_for_keys(self):
@@ -167,8 +187,14 @@ class WindowDriver:
             message_pump.call_later(drained.set)
             await self.wait_until(drained.is_set)
 
-    async def wait_for_reply(self):
+    async def wait_for_commands(self):
+        """Wait until the commands of every key so far have ended, or a dialog is open."""
         await self.wait_for_keys()
+        running_commands = self.screen.dispatcher._running_commands
+        await self.wait_until(lambda: not running_commands or self.app.screen is not self.screen)
+
+    async def wait_for_reply(self):
+        await self.wait_for_commands()
         await self.wait_until(lambda: not self.is_generating)
         await self.session.flush()
         return self.last_message if self.session.chat.head else None

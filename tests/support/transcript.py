@@ -14,6 +14,7 @@ from mlxchat.core.chat import (
 )
 from mlxchat.core.events import AnswerDelta
 from mlxchat.tui.widgets.transcript.view import FRAMES_PER_SECOND, TranscriptView
+from tests.support.app import drop_input_during_shutdown
 from tests.support.idle import wait_until_idle
 
 TIMEOUT_SECONDS = 60
@@ -45,6 +46,7 @@ class ViewApp(App):
     def __init__(self):
         super().__init__()
         self.view, self.version_clicks = TranscriptView(), []
+        drop_input_during_shutdown(self)
 
     def compose(self):
         yield self.view

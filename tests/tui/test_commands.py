@@ -58,7 +58,7 @@ async def test_every_command_runs_in_an_empty_chat(open_remote_window):
     async with open_remote_window() as window:
         for name in [name for name in COMMANDS if name not in ("quit", "editor", "model")]:
             window.submit_line(f"/{name}")
-            await window.wait_for_keys()
+            await window.wait_for_commands()
             await window.wait_until(
                 lambda: not window.input_text or window.input_text.endswith(" ")
             )

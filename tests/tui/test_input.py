@@ -54,9 +54,8 @@ async def test_a_mouse_selection_is_copied(open_remote_window, server, clipboard
     server.enqueue(Reply("alpha beta gamma"))
     async with open_remote_window() as window:
         await window.send_message("Greek?")
-        await window.wait_for_text("alpha")
-        y, line = next((y, line) for y, line in enumerate(window.lines) if "alpha" in line)
-        start, end = (line.index("alpha"), y), (line.index(" gamma") - 1, y)
+        x, y = start = await window.find_offset("alpha beta gamma")
+        end = x + len("alpha beta") - 1, y
         await window.pilot.mouse_down(offset=start)
         await window.pilot.hover(offset=end)
         await window.pilot.mouse_up(offset=end)

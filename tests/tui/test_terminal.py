@@ -73,11 +73,11 @@ def test_writing_in_an_editor_then_quitting(server):
 
 @pytest.mark.parametrize("event", ["hangup", "sigterm"])
 def test_ending_the_app_while_the_editor_is_open_keeps_its_text(server, event):
-    editor = """sh -c 'echo " and more" >> "$0"; echo "editor $$."; exec sleep 600'"""
+    editor = """sh -c 'echo " and more" >> "$0"; echo "editor $$ is open"; exec sleep 600'"""
     with run_in_terminal(*MLXCHAT, "--server", server.url, VISUAL=editor) as terminal:
         terminal.expect("anything")
         terminal.type("start\x18")
-        terminal.expect("editor ")
+        terminal.expect(" is open")
         editor_pid = int(re.search(r"editor (\d+)", terminal.text)[1])
         terminal.close() if event == "hangup" else terminal.process.terminate()
         assert terminal.wait() == (129 if event == "hangup" else 143)
