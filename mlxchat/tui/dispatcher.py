@@ -108,6 +108,8 @@ class InputDispatcher:
         task = self.run_command(name, argument)
         if registry.COMMANDS[name].blocks_input:
             await wait_within_key_timeout(task)
+        else:
+            await asyncio.sleep(0)  # the task starts, since it may change the next key's binding
 
     async def _execute_command(self, command: Command, argument: str) -> None:
         context, invocation = self._create_context(), (command.name, argument)

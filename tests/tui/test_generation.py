@@ -185,6 +185,15 @@ async def test_versions_by_retry_and_edit(open_remote_window, server):
     assert (len(chat.messages), chat.get_active_path()[-1].text) == (5, "Blue.")
 
 
+async def test_a_queued_key_follows_the_mode_that_the_key_before_it_set(open_remote_window, server):
+    server.enqueue(Reply("Red."))
+    async with open_remote_window() as window:
+        await window.send_message("A colour?")
+        window.press_keys("ctrl+b", "enter")
+        await window.wait_for_commands()
+        assert window.input_text == "A colour?"
+
+
 async def test_a_rejected_edit_stays_an_edit_and_loses_no_draft(open_remote_window, server):
     server.enqueue(Reply("Red."), RawResponse(400, "Not that."))
     async with open_remote_window() as window:
