@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from mlxchat.backends.local import LocalBackend
+from mlxchat.core.chat import Attachment, Message, Text
 from mlxchat.models.catalog import VARIANTS
 from mlxchat.storage.chat_store import ChatStore
+from mlxchat.tui.controllers.model import compute_prefetch_interval
 from mlxchat.tui.dialogs import models as model_dialogs
 from tests.support.app import open_window
 from tests.support.daemon import find_daemon_process
@@ -163,6 +165,20 @@ async def test_a_switch_during_a_load_suppresses_its_cancellation_error(
         await window.wait_for_model()
         await window.wait_for_text("This chat now goes to", "tutor")
         assert "cancelled" not in window.screen_text
+
+
+@pytest.mark.parametrize(
+    ("parts", "message_count", "expected_seconds"),
+    [
+        ([Text("x" * 1000)], 40, 0.12),
+        ([Attachment("manual", "x" * 4_000_000, long_input="search")], 1, 0.12),
+        ([Attachment("manual", "x" * 1_000_000)], 1, 0.4),
+        ([Text("x" * 1000)], 5000, 3),
+    ],
+)
+def test_prefetch_interval_grows_with_the_prompt(parts, message_count, expected_seconds):
+    messages = [Message("user", None, parts)] * message_count
+    assert compute_prefetch_interval(messages) == pytest.approx(expected_seconds, abs=0.01)
 
 
 async def test_prefetching_then_unloading_when_idle(models_directory, daemon, monkeypatch):

@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import importlib
 import sys
-import time
 from collections.abc import Awaitable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from textual.app import App
 
+from mlxchat.core.chat import Message
 from mlxchat.core.errors import UserError
 from mlxchat.core.events import ModelInfo
 from mlxchat.session.session import ChatSession
@@ -22,13 +22,22 @@ if TYPE_CHECKING:
     from mlxchat.tui.dialogs.model_picker import ModelChoice, ModelPicker
 
 # A prefetch follows each pause in typing, so that it has finished by Enter. It serializes the whole
-# chat, so the pause is proportional to its CPU time, and the cost per key does not grow.
+# chat, so the pause grows with the chat, and the cost per key does not.
 MIN_PREFETCH_INTERVAL_SECONDS, MAX_PREFETCH_INTERVAL_SECONDS = 0.12, 3.0
 CONTINUOUS_TYPING_PREFETCH_SECONDS = 1.0
-PREFETCH_INTERVAL_PER_CPU_SECOND = 100
+# About 40 times its CPU time. Measuring that would include the frames drawn while it awaits.
+_INTERVAL_SECONDS_PER_MESSAGE, _INTERVAL_SECONDS_PER_CHARACTER = 1e-3, 4e-7
 
 _SENTENCE_ENDS = tuple(".?!。？！")
 _NO_MODEL_MESSAGE = "No model is chosen. Ctrl+L lists them; /server URL uses a server."
+
+
+def compute_prefetch_interval(messages: Sequence[Message]) -> float:
+    texts = [message.text for message in messages]
+    texts += [file.text for m in messages for file in m.attachments if not file.long_input]
+    seconds = len(messages) * _INTERVAL_SECONDS_PER_MESSAGE
+    seconds += sum(map(len, texts)) * _INTERVAL_SECONDS_PER_CHARACTER
+    return min(max(MIN_PREFETCH_INTERVAL_SECONDS, seconds), MAX_PREFETCH_INTERVAL_SECONDS)
 
 
 class ModelController:
@@ -252,12 +261,10 @@ class ModelController:
             message = session.create_user_message(text, input_state.attachments, parent_id)
         except UserError:
             return  # reported when the message is sent
-        start_time = time.thread_time()
-        await session.prefetch(message)
-        interval = (time.thread_time() - start_time) * PREFETCH_INTERVAL_PER_CPU_SECOND
-        self._prefetch_interval = min(
-            max(MIN_PREFETCH_INTERVAL_SECONDS, interval), MAX_PREFETCH_INTERVAL_SECONDS
+        self._prefetch_interval = compute_prefetch_interval(
+            [*session.chat.get_active_path(), message]
         )
+        await session.prefetch(message)
 
     def _unload_idle_model(self) -> None:
         if not self._state.stream and not self._session.is_compacting:
