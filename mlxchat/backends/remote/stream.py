@@ -37,7 +37,7 @@ class ResponseStream:
         self._deltas: asyncio.Queue[Delta] = asyncio.Queue(_MAX_QUEUED_DELTAS)
         self._batch_ready = asyncio.Event()
         self._flush_timer: asyncio.TimerHandle | None = None
-        self._last_enqueue_time = 0.0
+        self._idle_seconds_at_enqueue = _get_idle_seconds()
         self._has_finish_reason_field = False
 
     async def __aenter__(self) -> Self:
@@ -125,15 +125,22 @@ class ResponseStream:
             self.finish_reason = _FINISH_REASONS[reason]
 
     async def _enqueue(self, delta: Delta) -> None:
-        now = self.last_token_time = time.monotonic()
-        self.first_token_time = self.first_token_time or now
+        self.last_token_time = time.monotonic()
+        has_waited = _get_idle_seconds() - self._idle_seconds_at_enqueue > _BUFFERED_READ_SECONDS
+        is_first = not self.first_token_time
+        self.first_token_time = self.first_token_time or self.last_token_time
         await self._deltas.put(delta)
         if self._deltas.full():
             self.wake_consumer()
-        elif now - self._last_enqueue_time > _BUFFERED_READ_SECONDS:  # the socket buffer was empty
+        elif has_waited or is_first:  # the socket buffer was empty
             self.wake_consumer()
             await asyncio.sleep(COALESCE_INTERVAL_SECONDS)
         elif not self._flush_timer:  # in case no further delta arrives
             loop = asyncio.get_running_loop()
             self._flush_timer = loop.call_later(COALESCE_INTERVAL_SECONDS, self.wake_consumer)
-        self._last_enqueue_time = time.monotonic()
+        self._idle_seconds_at_enqueue = _get_idle_seconds()
+
+
+def _get_idle_seconds() -> float:
+    """A clock that stops while the event loop works, since a slow frame also delays a read."""
+    return time.monotonic() - time.thread_time()
