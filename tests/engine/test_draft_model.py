@@ -93,10 +93,11 @@ def test_different_tokenizer_is_refused_by_name(target, tmp_path):
 
 
 def test_optional_drafter_is_unloaded_when_it_does_not_help(target, monkeypatch):
-    monkeypatch.setattr("mlxchat.engine.speculative.policy.FIRST_PAUSE_PASSES", 2)
+    monkeypatch.setattr("mlxchat.engine.speculative.policy.FIRST_PAUSE_PASSES", 0)
     harness = load_pair(target, target.directory, is_drafter_optional=True)
     weights_bytes, cost_model = harness.engine.weights_bytes, create_cost_model(lambda _: 0)
     cost_model.plain_step_seconds = 1e-9  # so that drafting costs far more than it saves
-    assert harness.reset(cost_model).generate(**OPTIONS).usage.completion_tokens == 60
+    result = harness.reset(cost_model).generate(**OPTIONS | {"max_tokens": 200})
+    assert result.usage.completion_tokens == 200
     assert not harness.engine.speculator.drafter
     assert harness.engine.weights_bytes < weights_bytes

@@ -21,11 +21,11 @@ def run_passes(monkeypatch):
     clock = SimpleNamespace(seconds=0.0)
     monkeypatch.setattr(policy_module, "time", SimpleNamespace(perf_counter=lambda: clock.seconds))
 
-    def run(policy, pass_count, ngram_rate, drafter_rate, claimed_rate=None):
+    def run(policy, pass_count, ngram_rate, drafter_rate, claimed_rate=None, draft_seconds=0.4):
         def propose(proposer):
             if proposer is NGRAMS:
                 return create_proposal(NGRAM_TOKEN, ngram_rate, 31)
-            clock.seconds += 0.4
+            clock.seconds += draft_seconds
             return create_proposal(DRAFTER_TOKEN, claimed_rate or drafter_rate, 4)
 
         token_count, drafts, first_time = 0.0, [], clock.seconds
@@ -72,6 +72,21 @@ def test_drafter_that_lost_to_a_copy_still_drafts_new_text(run_passes):
 
 def test_a_few_rejected_drafts_do_not_pause_the_drafter(run_passes):
     _, drafts = run_passes(DraftPolicy(), 9, ngram_rate=0, drafter_rate=0, claimed_rate=0.8)
+    assert DRAFTER_TOKEN in drafts[-1]
+
+
+def test_one_slow_round_does_not_pause_the_drafter(run_passes):
+    policy = DraftPolicy()
+    run_passes(policy, 4, ngram_rate=0, drafter_rate=0.8, draft_seconds=100)
+    _, drafts = run_passes(policy, 10, ngram_rate=0, drafter_rate=0.8)
+    assert all(DRAFTER_TOKEN in draft for draft in drafts)
+
+
+def test_drafter_resumes_soon_after_its_first_failed_trial(run_passes):
+    policy = DraftPolicy()
+    _, drafts = run_passes(policy, 20, ngram_rate=0, drafter_rate=0, claimed_rate=0.8)
+    assert DRAFTER_TOKEN not in drafts[-1]
+    _, drafts = run_passes(policy, 50, ngram_rate=0, drafter_rate=0.8)
     assert DRAFTER_TOKEN in drafts[-1]
 
 

@@ -15,8 +15,9 @@ DECAY = 0.98  # a pass
 # The prior that starts each trial. A drafter that loses this surplus is paused. A smaller one
 # would pause a good drafter after three rejected drafts in a row.
 PRIOR_TOKENS, PRIOR_COST = 32.0, 22.0
-FIRST_PAUSE_PASSES = 384
-MAX_FAILED_TRIALS = 3
+# A drafter that gains a third fails some trials by chance, so the first pause is short.
+FIRST_PAUSE_PASSES, _PAUSE_GROWTH, _MAX_PAUSE_PASSES = 48, 4, 12_288
+MAX_FAILED_TRIALS = 4
 SUCCESSFUL_TRIAL_PASSES = 100
 TYPICAL_ACCEPTANCE_RATE = 0.8
 # Text that n-grams can predict is easy for a drafter too, which then beats its own average.
@@ -74,7 +75,9 @@ class DrafterRecord:
         if self._trial_passes >= SUCCESSFUL_TRIAL_PASSES:
             self.failed_trials = 0
         if self.speed < self._alternative_tokens / self._alternative_cost:
-            self.paused_passes = FIRST_PAUSE_PASSES << min(self.failed_trials, 5)
+            self.paused_passes = min(
+                FIRST_PAUSE_PASSES * _PAUSE_GROWTH**self.failed_trials, _MAX_PAUSE_PASSES
+            )
             self.failed_trials += 1
             self.failed_trial_speed = self.speed
             self._start_trial()
@@ -139,13 +142,13 @@ class DraftPolicy:
             step_seconds = self.cost_model.plain_step_seconds
             assert step_seconds
             proposer.record_outcome(new_tokens)
-            # Capped, so that one slow pass cannot pause the drafter.
+            record = self._records[proposer.fingerprint]
+            # Capped, so that one slow pass, as when a kernel is compiled, cannot pause the drafter.
+            max_draft_cost = 1 + 3 * record.step_cost * proposed_count
             max_verify_cost = 2 * self.cost_model.get_pass_cost(draft_length)
-            draft_cost = draft_seconds / step_seconds
+            draft_cost = min(draft_seconds / step_seconds, max_draft_cost)
             cost = draft_cost + min(verify_seconds / step_seconds, max_verify_cost)
-            self._records[proposer.fingerprint].record_round(
-                len(new_tokens), cost, draft_cost / proposed_count, alternative
-            )
+            record.record_round(len(new_tokens), cost, draft_cost / proposed_count, alternative)
         self.cost_model.record_pass(draft_length, verify_seconds, len(new_tokens))
 
     def should_catch_up(self, proposer: Proposer[Any]) -> bool:
