@@ -18,6 +18,7 @@ RUN_COUNT = 100
 
 
 def compare_submissions(runner):
+    runner.submits_in_parts = True
     cache = runner.cache_spec.create_cache()
     mx.eval(runner.forward(cache, CONTEXT_TOKENS))
 

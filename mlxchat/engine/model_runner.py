@@ -43,6 +43,8 @@ class ModelRunner:
     ) -> None:
         self.model, self.cache_spec = model, CacheSpec(model, kv_bits)
         self.chunk_sizer = ChunkSizer()
+        # On the CPU, BLAS takes every core, and a host that works meanwhile only slows it.
+        self.submits_in_parts = mx.default_device() != mx.cpu
         self.capture_layers: tuple[int, ...] = ()  # each pass queues their outputs on its caches
         self.pass_selector = PassSelector(model, self.cache_spec, should_compile)
         self._pass_recorder = PassRecorder(model, self.cache_spec.create_cache().layers)
@@ -120,7 +122,8 @@ class ModelRunner:
         cache.next_logits = None
         cache.discard_pass_record()
         _release_outgrown_buffers(len(cache.tokens), row_count)
-        layers = _SubmittingLayers(cache.layers) if is_device_idle else cache.layers
+        should_submit = is_device_idle and self.submits_in_parts
+        layers = _SubmittingLayers(cache.layers) if should_submit else cache.layers
         run_pass = partial(self._run_model, [cache], mx.array(tokens)[None], layers)
         may_roll_back = cache.needs_checkpoints and (has_draft or isinstance(tokens, mx.array))
         if may_roll_back and not self.needs_replay:

@@ -50,6 +50,7 @@ class EngineHarness:
         self.directory = directory
         self.engine = Engine(directory, context_length, **{"should_compile": False} | options)
         self.model, self.tokenizer = self.engine.runner.model, self.engine.encoder.tokenizer
+        self.engine.runner.submits_in_parts = True  # as on a GPU
         self._ids = itertools.count()
         # Prefill and decoding share measured time, so a stall would change the order of steps.
         scheduler = self.engine.scheduler
