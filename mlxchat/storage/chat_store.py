@@ -158,6 +158,8 @@ def _resolve_chat_key(connection: Connection, chat_reference: str) -> int:
 
 
 def _delete_directory(directory: Path) -> None:
+    # The engine may create or rename a cache file meanwhile, which a second pass then removes.
+    shutil.rmtree(directory, ignore_errors=True)
     try:
         with suppress(FileNotFoundError):
             shutil.rmtree(directory)

@@ -116,6 +116,21 @@ def test_file_at_the_path_of_the_data_directory_is_reported(store, home):
         save_new_chat(store, "q")
 
 
+def test_deletion_removes_a_cache_file_that_is_created_meanwhile(store, monkeypatch):
+    chat = save_new_chat(store, "Hi")
+    (directory := paths.get_chat_cache_directory(chat.id)).mkdir(parents=True, exist_ok=True)
+    remove_directory = os.rmdir
+
+    def create_file_and_remove(*arguments, **options):
+        monkeypatch.setattr(os, "rmdir", remove_directory)
+        (directory / "cache.tmp").touch()
+        remove_directory(*arguments, **options)
+
+    monkeypatch.setattr(os, "rmdir", create_file_and_remove)
+    store.delete_chats(chat.id)
+    assert not directory.exists()
+
+
 def test_lock_timeout_is_reported(store, other_store, monkeypatch):
     monkeypatch.setattr(connection, "BUSY_TIMEOUT_SECONDS", 0.05)
     with other_store.database.begin_write(""), pytest.raises(SaveError, match="locked"):
