@@ -20,6 +20,7 @@ _SHORT_SAMPLE_BYTES = 4
 _SHORT_SAMPLE_ENCODINGS = ("cp1252", "gb18030", "big5hkscs", "cp932")
 # Code before a non-ASCII comment, whose last space would get Chinese detected as Korean.
 _ASCII_LINE_PREFIX = re.compile(rb"(?m)^[^\n\x80-\xff]* (?=[\x80-\xff]{4})")
+_ISO_2022_JP_ESCAPE = re.compile(rb"\x1b\$[@B]")  # that encoding is valid UTF-8 too
 
 
 class DecodedText(NamedTuple):
@@ -77,7 +78,10 @@ def decode_with_encoding(data: bytes, source_name: str) -> DecodedText:
     """Decode `data`, without its byte order mark and with "\\n" line ends."""
     error = NotTextError(f"{source_name} is not text. If it should be, save it as UTF-8.")
     try:
-        encoding = None if _check_utf8(data, source_name) else _detect_encoding(data)
+        if data.isascii() and _ISO_2022_JP_ESCAPE.search(data):
+            encoding: str | None = "iso2022_jp_ext"
+        else:
+            encoding = None if _check_utf8(data, source_name) else _detect_encoding(data)
         text = data.decode(encoding or "utf-8")
     except UnicodeDecodeError as cause:
         raise error from cause

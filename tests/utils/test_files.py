@@ -40,6 +40,7 @@ def test_byte_order_mark_is_dropped(encoding):
         ("¿Él es el niño?\n", "cp1252"),
         ("Siehe §§ 12 und 13 für Details\n", "cp1252"),
         ("名前,年齢\n田中,30\n鈴木,25\n", "shift_jis"),
+        ("名前,年齢\n田中,30\n", "iso2022_jp"),
         ("這是繁體中文的測試文件", "big5"),
         ("안녕하세요 세계입니다", "euc-kr"),
         ("Привет, как дела?", "cp1251"),
