@@ -276,10 +276,10 @@ class DefinitionMerger:
                 return [LineEdit(unit.header, unit.end, lines)]
         # JavaScript does not allow a name to be imported twice.
         names = _find_imported_names(self._block, block_unit)
-        if unit := next((u for u in similar if names & _find_imported_names(self._file, u)), None):
+        if overlapping := [u for u in similar if names & _find_imported_names(self._file, u)]:
             raise UserError(
                 f"The block is ambiguous: “{lines[0][:60]}” may extend or replace the import on "
-                f"line {unit.header + 1:,} of {self._name}. Ask for a diff."
+                f"line {overlapping[0].header + 1:,} of {self._name}. Ask for a diff."
             )
         groups = [unit for unit in similar if self._file.code[unit.header] == "import ("]
         if groups and self._block.code[block_unit.header] == "import (":  # Go's

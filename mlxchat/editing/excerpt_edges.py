@@ -44,7 +44,7 @@ _STATED_RENAME = re.compile(
 class _LinePair(NamedTuple):
     """A line of the file and a line of the block, which are equal up to a name."""
 
-    index: int
+    file_index: int
     block_index: int
     prefix: str
     old_name: str
@@ -88,10 +88,12 @@ class EdgeResolver:
         kept_pairs = [
             (pair, self._has_equal_value(pair, step))
             for pair, step in self._iterate_adjacent_pairs()
-            if self._is_kept(pair.index, plan)
+            if self._is_kept(pair.file_index, plan)
         ]
         renames = {pair for pair, is_equal in kept_pairs if self._is_rename(pair, is_equal)}
-        renames = renames or {p for p in self._find_stated_pairs() if self._is_kept(p.index, plan)}
+        renames = renames or {
+            p for p in self._find_stated_pairs() if self._is_kept(p.file_index, plan)
+        }
         renamed_indices = [pair.block_index for pair in renames]
         for pair, is_equal in [*kept_pairs, *((pair, True) for pair in renames)]:
             match_count = renamed_indices.count(pair.block_index)
@@ -113,11 +115,13 @@ class EdgeResolver:
                 continue  # an edit, or not at an edge
             if any(text and not text.startswith(get_indent(line)) for text in outer_lines):
                 continue  # a closing line encloses it
-            if plan and (self._is_kept(pair.index, plan) or not _SIBLING_PREFIX.match(pair.prefix)):
+            if plan and (
+                self._is_kept(pair.file_index, plan) or not _SIBLING_PREFIX.match(pair.prefix)
+            ):
                 continue
             # A comment between the lines would be removed.
-            if self._is_addition_stated and not _COMMENT.match(self._lines[pair.index - step]):
-                context = get_indent(line) + self._lines[pair.index].strip()
+            if self._is_addition_stated and not _COMMENT.match(self._lines[pair.file_index - step]):
+                context = get_indent(line) + self._lines[pair.file_index].strip()
                 return [*self._block, context] if step > 0 else [context, *self._block]
             old_text, new_text = pair.old_name + pair.old_suffix, pair.new_name + pair.new_suffix
             if plan and create_matcher(old_text, new_text).ratio() < _MIN_EDIT_SIMILARITY:
@@ -127,7 +131,7 @@ class EdgeResolver:
     def _create_ambiguity_error(self, pair: _LinePair, error_type: type[UserError]) -> UserError:
         return error_type(
             f"The block is ambiguous: “{pair.new_name}” may be new, or may replace "
-            f"“{pair.old_name}” on line {pair.index + 1:,} of {self._name}. Ask for a diff."
+            f"“{pair.old_name}” on line {pair.file_index + 1:,} of {self._name}. Ask for a diff."
         )
 
     def _check_list_items(self, plan: EditPlan) -> None:
@@ -145,14 +149,19 @@ class EdgeResolver:
     def _apply_renames(self, renames: set[_LinePair], locate: Locate) -> EditPlan:
         lines = list(self._lines)
         for pair in renames:
-            line, start = lines[pair.index], len(get_indent(lines[pair.index]) + pair.prefix)
-            lines[pair.index] = line[:start] + pair.new_name + line[start + len(pair.old_name) :]
+            line, start = (
+                lines[pair.file_index],
+                len(get_indent(lines[pair.file_index]) + pair.prefix),
+            )
+            lines[pair.file_index] = (
+                line[:start] + pair.new_name + line[start + len(pair.old_name) :]
+            )
         # A block without another change would be located as a removal of what it lacks.
         is_complete = has_no_new_line(lines, self._block)
         plan = EditPlan([], "") if is_complete else locate(lines, self._block)
         edits = [
             LineEdit(index, index + 1, [lines[index]])
-            for index in {pair.index for pair in renames}
+            for index in {pair.file_index for pair in renames}
             if not any(start <= index < end for start, end, _ in plan.edits)
         ]
         return plan._replace(edits=[*plan.edits, *edits])
@@ -166,10 +175,10 @@ class EdgeResolver:
     def _iterate_adjacent_pairs(self) -> Iterator[tuple[_LinePair, int]]:
         """Lines on the same side of a shared line. The step is 1 below it, and -1 above it."""
         indices_by_key = defaultdict(list)
-        for index, line in enumerate(self._lines):
-            indices_by_key[get_line_key(line)].append(index)
+        for line_index, line in enumerate(self._lines):
+            indices_by_key[get_line_key(line)].append(line_index)
         for step in 1, -1:
-            paired_indices = defaultdict(list)  # so that consecutive lines are paired too
+            paired_indices = defaultdict[int, list[int]](list)  # to pair consecutive lines too
             for block_index in self._new_indices[::step]:
                 if (context := _find_next_code(self._block, block_index, -step)) is None:
                     continue
@@ -222,9 +231,12 @@ class EdgeResolver:
             return False
         if _MODULE_PREFIX.match(pair.prefix):
             return True
-        line = self._lines[pair.index].strip()
+        line = self._lines[pair.file_index].strip()
         if _MAPPING_HEADER.match(line) and not line.endswith("[]"):
-            old, new = self._lines[pair.index + 1 :][:1], self._block[pair.block_index + 1 :][:1]
+            old, new = (
+                self._lines[pair.file_index + 1 :][:1],
+                self._block[pair.block_index + 1 :][:1],
+            )
             return step < 0 and not pair.prefix.strip("\"'[") and has_no_new_line(old, new)
         return bool(_VALUE.match(pair.old_suffix)) and not line.endswith((":", "{"))
 
