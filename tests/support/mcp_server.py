@@ -110,7 +110,9 @@ def main(transport="stdio"):
         app, path = server.streamable_http_app(json_response=transport == "json"), "mcp"
     listener = socket.create_server(("127.0.0.1", 0))
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/{path}", flush=True)
-    return uvicorn.Server(uvicorn.Config(app, log_level="critical")).run([listener])
+    # With equal defaults, the client may reuse a connection as the server closes it.
+    config = uvicorn.Config(app, log_level="critical", timeout_keep_alive=600)
+    return uvicorn.Server(config).run([listener])
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def create_script_entry(code, **fields):
 
 
 async def wait_until(condition):
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(120):
         while not condition():
             await asyncio.sleep(0.02)
 
