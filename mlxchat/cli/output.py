@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, TextIO
 
 from mlxchat.cli.progress import ProgressLine
-from mlxchat.core.chat import Attachment, Notice, Reasoning, Text, ToolCall, ToolResult
+from mlxchat.core.chat import ZERO_BUDGET, Attachment, Notice, Reasoning, Text, ToolCall, ToolResult
 from mlxchat.core.events import (
     AnswerDelta,
     AnswerPreview,
@@ -19,7 +19,6 @@ from mlxchat.core.events import (
     TextReclassified,
     VoteFinished,
 )
-from mlxchat.generation.stopping import ZERO_BUDGET
 from mlxchat.utils.formatting import truncate_text
 from mlxchat.utils.sanitize import escape_control_characters, sanitize_line
 

@@ -83,6 +83,8 @@ class Notice:
         return cls("error", str(error), error.remedies)
 
 
+ZERO_BUDGET = Notice("think_budget", "Answered without thinking: the thinking budget is 0.")
+
 Part = Reasoning | Text | Attachment | ToolCall | ToolResult | Notice
 
 # stop: complete. length: reached a token limit. loop: the answer repeated itself.

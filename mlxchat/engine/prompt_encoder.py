@@ -21,12 +21,11 @@ from mlxchat.chat_formats.reasoning_markers import ParserState
 from mlxchat.chat_formats.reasoning_parser import ReasoningParser
 from mlxchat.chat_formats.registry import select_format
 from mlxchat.chat_formats.tool_call_parser import ToolCallParser
-from mlxchat.core.chat import Notice
+from mlxchat.core.chat import ZERO_BUDGET, Notice
 from mlxchat.core.errors import ErrorCode, UserError
 from mlxchat.core.remedy import Remedy
 from mlxchat.core.request import ApiMessage, AssistantPrefix, GenerationRequest, ToolSpec
 from mlxchat.engine.token_bound import estimate_oversized_tokens
-from mlxchat.generation.stopping import ZERO_BUDGET
 from mlxchat.generation.truncation import truncate_history
 
 # Inserted into a control token's text, so that neither template nor tokenizer recognizes it.

@@ -1,6 +1,6 @@
 """Decides, token by token, when the reasoning must be closed and when the reply must stop."""
 
-from mlxchat.core.chat import FinishReason, Notice
+from mlxchat.core.chat import ZERO_BUDGET, FinishReason, Notice
 from mlxchat.core.remedy import Remedy
 from mlxchat.core.request import StoppingParams
 from mlxchat.generation.repetition import ProseRepetitionDetector, RepetitionDetector
@@ -12,7 +12,6 @@ ANSWER_NOW = Notice("answer_now", "Thinking was cut short at your request.")
 ENDED_IN_REASONING = Notice(
     "ended_in_thought", "The model ended its turn while thinking, so it was made to answer."
 )
-ZERO_BUDGET = Notice("think_budget", "Answered without thinking: the thinking budget is 0.")
 REASONING_LOOP = Notice("loop", "Thinking was closed because the model was repeating itself.")
 ANSWER_LOOP = Notice.with_remedies(
     "answer_loop",

@@ -2,8 +2,16 @@
 
 import pytest
 
-from mlxchat.core.chat import Attachment, Chat, Message, Notice, Reasoning, Text, ToolCall
-from mlxchat.generation.stopping import ZERO_BUDGET
+from mlxchat.core.chat import (
+    ZERO_BUDGET,
+    Attachment,
+    Chat,
+    Message,
+    Notice,
+    Reasoning,
+    Text,
+    ToolCall,
+)
 from mlxchat.tui.widgets.transcript import wrapping
 from mlxchat.tui.widgets.transcript.message_layout import LayoutContext, MessageLayout
 from tests.support.idle import wait_until_idle

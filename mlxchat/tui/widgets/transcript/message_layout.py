@@ -5,7 +5,16 @@ from collections.abc import Callable
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple, TypeVar
 
-from mlxchat.core.chat import Message, Notice, Part, Reasoning, Text, ToolCall, ToolResult
+from mlxchat.core.chat import (
+    ZERO_BUDGET,
+    Message,
+    Notice,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 from mlxchat.tui.state import StreamState
 from mlxchat.tui.widgets.transcript import annotations
 from mlxchat.tui.widgets.transcript.deferred_layout import BuilderSpec, DeferredLayout
@@ -331,11 +340,8 @@ def _group_by_reasoning(parts: list[Part]) -> list[tuple[Reasoning | None, list[
     for part in parts:
         if isinstance(part, Reasoning | Text) and (not part.text or part.text.isspace()):
             continue
-        if isinstance(part, Notice) and part.kind == "think_budget":
-            from mlxchat.generation.stopping import ZERO_BUDGET  # slow to import at launch
-
-            if part == ZERO_BUDGET:  # the user chose it
-                continue
+        if part == ZERO_BUDGET:  # the user chose it
+            continue
         reasoning, other_parts = groups[-1]
         if not isinstance(part, Reasoning):
             other_parts += [] if isinstance(part, ToolResult) else [part]
