@@ -2,10 +2,12 @@
 
 import plistlib
 import random
+from datetime import datetime, timedelta
 
 import pytest
 
 from mlxchat.documents.converters.limits import ConversionError
+from mlxchat.documents.converters.spreadsheet import _restore_duration
 from mlxchat.documents.converters.symbol_fonts import decode_symbols
 from tests.support.documents import (
     convert,
@@ -311,6 +313,11 @@ def test_html_is_decoded_with_its_declared_charset(template, encoding):
     assert convert("web_page", template.format("5 μg").encode(encoding)) == "5 μg"
 
 
+def test_html_that_wrongly_declares_utf8_has_its_encoding_detected():
+    data = '<meta charset="UTF-8">\n<p>读取配置文件'.encode("gb18030")
+    assert convert("web_page", data) == "读取配置文件"
+
+
 def test_iso_2022_jp_keeps_half_width_katakana_and_marks_unknown_characters():
     data = "<meta charset=iso-2022-jp><p>ｶﾅ".encode("iso2022_jp_ext") + b"\x1b$B-!\x1b(B 5"
     assert convert("web_page", data) == "ｶﾅ\ufffd 5"
@@ -368,6 +375,11 @@ def test_workbook_number_format_distinguishes_date_from_duration(format_code, va
     )
     data = create_xlsx(styles, S=f'<row><c s="1"><v>{value}</v></c></row>')
     assert convert("spreadsheet", data) == f"## S\n{expected}"
+
+
+def test_binary_workbook_reads_a_time_in_1900_as_a_duration():
+    assert _restore_duration(datetime(1900, 1, 1, 12)) == timedelta(hours=36)
+    assert _restore_duration(value := datetime(2020, 1, 1, 12)) == value
 
 
 def test_opendocument_workbook_keeps_date_time_in_1900():

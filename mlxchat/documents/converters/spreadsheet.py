@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from datetime import date, time, timedelta
+from datetime import date, datetime, time, timedelta
 
 from python_calamine import CalamineWorkbook, CellError, PasswordError, SheetVisibleEnum
 
@@ -15,6 +15,7 @@ from mlxchat.documents.converters.package import Package
 from mlxchat.documents.converters.text_style import resolve_markers
 
 _ISO_DURATION = re.compile(r"(-?)PT(\d+)H(\d+)M(\d+(?:\.\d+)?)S")
+_EXCEL_EPOCH = datetime(1899, 12, 31)
 
 
 def convert(data: bytes, omissions: Omissions) -> str:
@@ -47,7 +48,7 @@ def convert(data: bytes, omissions: Omissions) -> str:
             styles_by_row = styles_by_sheet.get(sheet.name, {})
             rows: Iterator[Sequence[object]] = cells.iter_rows(preserve_errors=True)
             for row_index, row in enumerate(rows):
-                values = [_format_cell(cell) for cell in row]
+                values = list(map(_format_cell, map(_restore_duration, row) if is_binary else row))
                 for column_index, style in styles_by_row.get(row_index, {}).items():
                     if 0 <= (index := column_index - cells.start[1]) < len(values):
                         values[index] = style.mark_text(values[index])
@@ -65,6 +66,11 @@ def _add_time_omissions(row: Sequence[object], omissions: Omissions) -> None:
         omissions.add_feature("the sign of any negative time")
     if any(isinstance(cell, date) and cell.year == 1900 for cell in row):
         omissions.add_feature("the distinction between dates in 1900 and times of over 24 hours")
+
+
+def _restore_duration(cell: object) -> object:
+    """Without its number format, a time in 1900 is far more likely a total of over 24 hours."""
+    return cell - _EXCEL_EPOCH if isinstance(cell, datetime) and cell.year == 1900 else cell
 
 
 def _format_cell(cell: object) -> str:

@@ -86,4 +86,6 @@ def _read_html(data: bytes) -> str:
         data, charset = bytes(part.get_payload(decode=True)), part.get_content_charset()
     if not charset and (match := _META_CHARSET.search(data)):
         charset = match[1].decode()
-    return decode_text(transcode_to_utf8(data, charset), "The page")
+    if charset and not charset.lower().startswith("utf"):  # an editor may have saved it otherwise
+        data = transcode_to_utf8(data, charset)
+    return decode_text(data, "The page")
