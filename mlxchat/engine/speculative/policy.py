@@ -15,7 +15,7 @@ DECAY = 0.98  # a pass
 # The prior that starts each trial. A drafter that loses this surplus is paused. A smaller one
 # would pause a good drafter after three rejected drafts in a row.
 PRIOR_TOKENS, PRIOR_COST = 32.0, 22.0
-# A drafter that gains a third fails some trials by chance, so the first pause is short.
+# A drafter that gains a third fails some trials from variance alone, so the first pause is short.
 FIRST_PAUSE_PASSES, _PAUSE_GROWTH, _MAX_PAUSE_PASSES = 48, 4, 12_288
 MAX_FAILED_TRIALS = 4
 SUCCESSFUL_TRIAL_PASSES = 100
